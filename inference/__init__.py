@@ -1,0 +1,1 @@
+"""Pixels in, findings out. No DICOM, no database, no socket."""

@@ -1,0 +1,1 @@
+"""Findings in, standard objects out. Pure functions, no I/O."""

@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def fundus_data():
+    """The folder of real photographs: `samples/` and `idrid_lesions/`."""
+    folder = os.environ.get("FUNDUS_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set FUNDUS_TEST_DATA to the folder of real photographs")
+    return Path(folder).resolve()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI only a missing GPU excuses a test."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and "GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
