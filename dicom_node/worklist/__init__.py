@@ -1,0 +1,1 @@
+"""The web application in which clinicians read, correct and sign studies."""
