@@ -1,0 +1,1 @@
+"""The ways in, and from a DICOM instance to a photograph."""

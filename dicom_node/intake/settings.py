@@ -1,0 +1,44 @@
+"""The [dicom] section of the settings."""
+
+import ipaddress
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+from dicom_node.delivery.settings import AeTitle, Text
+from dicom_node.tls import ServerTls
+
+
+class DicomSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    host: Text = "127.0.0.1"
+    port: int = Field(11112, ge=0, le=65535)
+    ae_title: AeTitle = "RETINODE"
+    allowed_callers: tuple[AeTitle, ...] = ()
+    tls: ServerTls | None = None
+    stow_token: SecretStr | None = Field(None, min_length=16)  # STOW-RS is off without one
+
+    settle_seconds: float = Field(10, ge=0)
+    incomplete_after_seconds: float = Field(300, ge=0)
+
+    max_object_megabytes: float = Field(512, gt=0)
+    min_free_megabytes: float = Field(500, ge=0)  # left for the database and the reports
+    max_connections: int = Field(200, ge=1)
+    idle_seconds: float = Field(900, gt=0)  # a camera may hold its association between captures
+
+    @model_validator(mode="after")
+    def _strangers_are_kept_out(self) -> Self:
+        if not self.allowed_callers and not _is_loopback(self.host):
+            raise ValueError(
+                f"host {self.host} is reachable from other machines:"
+                " list the AE titles that may send in allowed_callers"
+            )
+        return self
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
