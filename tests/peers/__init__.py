@@ -1,0 +1,1 @@
+"""Real programs that the tests talk to, and a few small ones that fail on demand."""

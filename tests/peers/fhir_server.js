@@ -1,0 +1,50 @@
+// Medplum's FHIR router in memory under /fhir, and two independent validators at /validate.
+import { createServer } from "node:http";
+import {
+  getStatus,
+  indexSearchParameterBundle,
+  indexStructureDefinitionBundle,
+  validateResource,
+} from "@medplum/core";
+import { readJson } from "@medplum/definitions";
+import { FhirRouter, MemoryRepository, makeSimpleRequest } from "@medplum/fhir-router";
+import { Fhir } from "fhir";
+
+indexStructureDefinitionBundle(readJson("fhir/r4/profiles-types.json"));
+indexStructureDefinitionBundle(readJson("fhir/r4/profiles-resources.json"));
+indexSearchParameterBundle(readJson("fhir/r4/search-parameters.json"));
+
+const router = new FhirRouter();
+const repository = new MemoryRepository();
+const validator = new Fhir();
+const capabilities = { resourceType: "CapabilityStatement", fhirVersion: "4.0.1" };
+
+function faults(resource) {
+  const found = validator
+    .validate(resource, { errorOnUnexpected: true })
+    .messages.filter(({ severity }) => severity === "error" || severity === "fatal")
+    .map(({ location, message }) => `fhir: ${location}: ${message}`);
+  try {
+    validateResource(resource);
+  } catch (error) {
+    found.push(`medplum: ${error.message}`);
+  }
+  return found;
+}
+
+async function answer({ method, url, headers }, body) {
+  if (url === "/validate") return [200, faults(body)];
+  if (url.startsWith("/fhir/metadata")) return [200, capabilities];
+  const request = makeSimpleRequest(method, url.replace(/^\/fhir\/?/, ""), body);
+  const [outcome, resource] = await router.handleRequest({ ...request, headers }, repository);
+  return [getStatus(outcome), resource ?? outcome];
+}
+
+createServer(async (request, response) => {
+  const chunks = [];
+  for await (const chunk of request) chunks.push(chunk);
+  const text = Buffer.concat(chunks).toString();
+  const [status, body] = await answer(request, text ? JSON.parse(text) : undefined);
+  response.writeHead(status, { "Content-Type": "application/fhir+json" });
+  response.end(JSON.stringify(body));
+}).listen(Number(process.argv[2]), "127.0.0.1", () => console.log("listening"));
