@@ -1,0 +1,77 @@
+"""From a file to the photographs in it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from pydicom import Dataset
+
+from dicom_node.intake import pixels
+from dicom_node.intake.files import Kind, kind_of
+from dicom_node.intake.header import eye_of, read_header, read_raw, reading
+from dicom_node.intake.limits import UnreadableError, check_bytes
+from dicom_node.intake.plain import read_plain
+from dicom_node.intake.selection import skip_reason
+from inference.findings import PhotoFindings, Status
+from inference.photograph import Photograph, Pixels
+
+Frame = Callable[[], bytes | Pixels]
+
+
+def read_photographs(path: Path) -> Iterator[Photograph | PhotoFindings]:
+    """For each frame a photograph, or failed findings. A file that is skipped or unreadable as
+    a whole gives one item. Frames are decoded one at a time, as they are asked for."""
+    header = Dataset()
+    try:
+        with reading():
+            if kind_of(path) is not Kind.PLAIN:
+                header = read_header(path)
+                if reason := skip_reason(header):
+                    yield PhotoFindings(Status.SKIPPED, reason, eye_of(header))
+                    return
+            frames = _frames(path, header)
+    except UnreadableError as error:
+        yield PhotoFindings(Status.FAILED, str(error), eye_of(header))
+        return
+    for frame in frames:
+        try:
+            with reading():
+                yield Photograph(frame(), eye_of(header), _mm_per_pixel(header))
+        except UnreadableError as error:
+            yield PhotoFindings(Status.FAILED, str(error), eye_of(header))
+
+
+def read_frame(path: Path, frame: int = 0) -> bytes | Pixels:
+    """One frame, counted from 0: an everyday JPEG as it is stored, anything else as RGB pixels.
+    Raises `UnreadableError`."""
+    with reading():
+        header = Dataset() if kind_of(path) is Kind.PLAIN else read_header(path)
+        return _frames(path, header)[frame]()
+
+
+def read_picture(path: Path, frame: int = 0, min_side: int = 0) -> Pixels:
+    """RGB pixels for display: full size, or with `min_side` perhaps reduced, but not below it."""
+    from inference.decoding import decode_jpeg
+
+    stored = read_frame(path, frame)
+    with reading():
+        return decode_jpeg(stored, min_side) if isinstance(stored, bytes) else stored
+
+
+def _frames(path: Path, header: Dataset) -> list[Frame]:
+    if not header:
+        return [partial(read_plain, path)]
+    pixels.check_size(header)
+    check_bytes(path.stat().st_size)
+    raw = read_raw(path, pixels=True)
+    return [
+        partial(pixels.decode_frame, frame, raw, header)
+        for frame in pixels.encoded_frames(raw, header)
+    ]
+
+
+def _mm_per_pixel(header: Dataset) -> float | None:
+    if "PixelSpacing" not in header or header["PixelSpacing"].VM != 2:
+        return None
+    down, across = map(float, header.PixelSpacing)
+    return across if across > 0 and abs(down / across - 1) < 0.01 else None
