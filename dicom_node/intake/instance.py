@@ -1,5 +1,6 @@
 """From a file to the photographs in it."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -75,3 +76,10 @@ def _mm_per_pixel(header: Dataset) -> float | None:
         return None
     down, across = map(float, header.PixelSpacing)
     return across if across > 0 and abs(down / across - 1) < 0.01 else None
+
+
+def pixel_digest(path: Path) -> str:
+    """Equal for two files whose stored pixels are equal, whatever their headers say."""
+    with reading():
+        check_bytes(path.stat().st_size)
+        return hashlib.sha256(read_raw(path, pixels=True).get("PixelData") or b"").hexdigest()
