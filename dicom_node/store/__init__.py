@@ -1,0 +1,1 @@
+"""Files and tables: the truth about every study."""
