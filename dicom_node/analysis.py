@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
+from inference.analyzer import Analyzer
+
 from dicom_node import logs
 from dicom_node.intake.instance import read_photographs
 from dicom_node.worker import Reply, Request
-from inference.analyzer import Analyzer
 from inference.decoding import decode_jpeg
 from inference.findings import PhotoFindings, Status
 from inference.photograph import Photograph

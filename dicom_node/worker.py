@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:  # the process is started before anything slow is imported
-    from inference.findings import PhotoFindings
     from inference.options import Options
+
+    from inference.findings import PhotoFindings
 
 PATIENCE_SECONDS = 60.0
 START_PATIENCE_SECONDS = 600.0

@@ -7,6 +7,7 @@
 An image is JPEG bytes, a JPEG's path, or RGB pixels (stored uncompressed).
 """
 
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
@@ -28,9 +29,6 @@ PATIENT = {
     "StudyTime": "093000",
     "StudyID": "1",
     "AccessionNumber": "ACC0815",
-    "ContentDate": "20260914",
-    "ContentTime": "093000",
-    "AcquisitionDateTime": "20260914093000",
     "Manufacturer": "Example Optics",
     "ManufacturerModelName": "Fundus 45",
 }
@@ -64,9 +62,8 @@ def photograph(image=None, eye="L", **attributes):
     """An Ophthalmic Photography instance with fresh UIDs. An attribute given as None is removed."""
     image = retina(eye or "L") if image is None else image
     image = image.read_bytes() if isinstance(image, Path) else image
-    instance = wrap(
-        image, attributes.get("StudyInstanceUID") or uid.generate_uid(), Eye(eye or "L")
-    )
+    study_uid = attributes.get("StudyInstanceUID") or uid.generate_uid()
+    instance = wrap(image, study_uid, Eye(eye or "L"), datetime(2026, 9, 14, 9, 30, tzinfo=UTC))
     instance.SOPInstanceUID = uid.generate_uid()
     with config.disable_value_validation():
         for keyword, value in {**PATIENT, "ImageLaterality": eye, **attributes}.items():

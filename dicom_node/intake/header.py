@@ -98,7 +98,8 @@ def reading() -> Iterator[None]:
 def read_raw(path: Path, pixels: bool) -> FileDataset:
     """The data set as written, with or without preamble and file meta information."""
     if kind_of(path) is not Kind.DICOM:
-        raise UnreadableError("not a DICOM file" if path.stat().st_size else "the file is empty")
+        cause = "not a DICOM, JPEG, PNG or TIFF file"
+        raise UnreadableError(cause if path.stat().st_size else "the file is empty")
     stop_when: Callable[[BaseTag, str | None, int], bool] | None = (
         None if pixels else lambda tag, vr, length: tag >> 16 >= _FIRST_BULK_GROUP
     )

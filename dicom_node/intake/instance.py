@@ -13,6 +13,7 @@ from dicom_node.intake.header import eye_of, read_header, read_raw, reading
 from dicom_node.intake.limits import UnreadableError, check_bytes
 from dicom_node.intake.plain import read_plain
 from dicom_node.intake.selection import skip_reason
+from inference.decoding import decode_jpeg
 from inference.findings import PhotoFindings, Status
 from inference.photograph import Photograph, Pixels
 
@@ -52,8 +53,6 @@ def read_frame(path: Path, frame: int = 0) -> bytes | Pixels:
 
 def read_picture(path: Path, frame: int = 0, min_side: int = 0) -> Pixels:
     """RGB pixels for display: full size, or with `min_side` perhaps reduced, but not below it."""
-    from inference.decoding import decode_jpeg
-
     stored = read_frame(path, frame)
     with reading():
         return decode_jpeg(stored, min_side) if isinstance(stored, bytes) else stored

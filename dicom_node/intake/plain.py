@@ -1,18 +1,22 @@
 """JPEG, PNG and TIFF files: read one upright, and wrap it as the DICOM instance it never had."""
 
 import warnings
+from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 
-import cv2
+import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
 from dicom_node.intake import streams
-from dicom_node.intake.colour import eight_bits
+from dicom_node.intake.colour import Samples, eight_bits
 from dicom_node.intake.header import ALWAYS_PRESENT, digest, stand_in_uid
 from dicom_node.intake.limits import MAX_PIXELS, UnreadableError, check_bytes, check_pixels
+from inference.decoding import decode_jpeg
 from inference.findings import Eye
 from inference.photograph import Pixels
 
@@ -27,10 +31,12 @@ def read_plain(path: Path) -> bytes | Pixels:
         with Image.open(path, formats=["JPEG", "PNG", "TIFF"]) as image:
             check_pixels(*image.size)
             if image.format in ("JPEG", "MPO") and image.mode != "CMYK":
-                return _jpeg(path.read_bytes(), image.getexif().get(_ORIENTATION, 1))
+                stored = streams.decode(streams.inspect(path.read_bytes()))
+                return _upright(stored, image.getexif().get(_ORIENTATION, 1))
             _check_single_page(image)
-            if ";16" in str(image.tile[0].args):  # Pillow would keep only the high bytes
-                return _sixteen_bits(path)
+            if deep := _sixteen_bit_decoder(image):
+                orientation = image.getexif().get(_ORIENTATION, 1)
+                return _upright(_from_sixteen_bits(deep(path.read_bytes())), orientation)
             ImageOps.exif_transpose(image, in_place=True)
             if image.has_transparency_data:
                 black = Image.new("RGBA", image.size, "black")
@@ -40,17 +46,14 @@ def read_plain(path: Path) -> bytes | Pixels:
             return np.asarray(image.convert("RGB"))
     except Image.DecompressionBombError:
         raise UnreadableError(f"past the size limit of {MAX_PIXELS // 10**6} megapixels") from None
-    except (OSError, SyntaxError, ValueError):
+    except (OSError, SyntaxError, ValueError, RuntimeError):
         raise UnreadableError("the image is corrupt or truncated") from None
 
 
-def _jpeg(data: bytes, orientation: int) -> bytes | Pixels:
-    decoded = streams.decode(streams.inspect(data))
+def _upright(stored: bytes | Pixels, orientation: int) -> bytes | Pixels:
     if orientation not in range(2, 9):
-        return decoded
-    from inference.decoding import decode_jpeg
-
-    image = Image.fromarray(decode_jpeg(decoded) if isinstance(decoded, bytes) else decoded)
+        return stored
+    image = Image.fromarray(decode_jpeg(stored) if isinstance(stored, bytes) else stored)
     image.getexif()[_ORIENTATION] = orientation
     return np.asarray(ImageOps.exif_transpose(image))
 
@@ -65,11 +68,20 @@ def _check_single_page(image: Image.Image) -> None:
         image.seek(0)
 
 
-def _sixteen_bits(path: Path) -> Pixels:
-    samples = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    if samples is None:
-        raise UnreadableError("the image is corrupt or truncated")
-    return eight_bits(np.asarray(cv2.cvtColor(samples, cv2.COLOR_BGR2RGB), np.uint16))
+def _sixteen_bit_decoder(image: ImageFile.ImageFile) -> Callable[[bytes], Samples] | None:
+    """Pillow would keep only the high bytes, which leaves a 12-bit sensor's picture black."""
+    if image.format == "PNG" and ";16" in str(image.tile[0].args):
+        return imagecodecs.png_decode
+    if isinstance(image, TiffImageFile) and 16 in image.tag_v2.get(BITSPERSAMPLE, ()):
+        return imagecodecs.tiff_decode
+    return None
+
+
+def _from_sixteen_bits(samples: Samples) -> Pixels:
+    samples = np.atleast_3d(samples)
+    if samples.shape[0] <= 4:  # by plane
+        samples = np.moveaxis(samples, 0, 2)
+    return eight_bits(samples[..., :3] if samples.shape[2] >= 3 else samples[..., [0, 0, 0]])
 
 
 def plain_study_uid(path: Path) -> str:
@@ -77,7 +89,9 @@ def plain_study_uid(path: Path) -> str:
     return stand_in_uid("StudyInstanceUID", f"{path.resolve()}\\{digest(path)}")
 
 
-def wrap(pixels: bytes | Pixels, study_uid: str, eye: Eye | None, number: int = 1) -> Dataset:
+def wrap(
+    pixels: bytes | Pixels, study_uid: str, eye: Eye | None, taken: datetime, number: int = 1
+) -> Dataset:
     """An Ophthalmic Photography instance (PS3.3 A.41) of an unnamed patient."""
     instance = Dataset()
     instance.file_meta = FileMetaDataset()
@@ -88,6 +102,9 @@ def wrap(pixels: bytes | Pixels, study_uid: str, eye: Eye | None, number: int = 
     instance.SeriesInstanceUID = stand_in_uid("SeriesInstanceUID", study_uid)
     instance.SOPInstanceUID = stand_in_uid("SOPInstanceUID", f"{study_uid}\\{number}")
     instance.Modality, instance.SeriesNumber, instance.InstanceNumber = "OP", 1, number
+    instance.StudyDate = instance.ContentDate = f"{taken:%Y%m%d}"
+    instance.StudyTime = instance.ContentTime = f"{taken:%H%M%S}"
+    instance.AcquisitionDateTime = f"{taken:%Y%m%d%H%M%S}"
     instance.ImageType = ["ORIGINAL", "PRIMARY", "", "COLOR"]
     instance.ImageLaterality = eye.value if eye else "U"
     instance.PatientOrientation = ["L", "F"]
@@ -125,6 +142,8 @@ def _code(value: str, meaning: str) -> Dataset:
 def _set_pixels(instance: Dataset, pixels: bytes | Pixels) -> None:
     instance.SamplesPerPixel, instance.PlanarConfiguration, instance.PixelRepresentation = 3, 0, 0
     instance.BitsAllocated, instance.BitsStored, instance.HighBit = 8, 8, 7
+    if isinstance(pixels, bytes) and streams.inspect(pixels).marker != streams.BASELINE:
+        pixels = decode_jpeg(pixels)  # DICOM has retired progressive JPEG
     if isinstance(pixels, bytes):
         instance.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
         instance.Columns, instance.Rows = streams.inspect(pixels).size

@@ -11,7 +11,8 @@ from dicom_node.intake.colour import Samples, eight_bits, is_ycbcr, to_rgb
 from dicom_node.intake.limits import UnreadableError, check_pixels
 from inference.photograph import Pixels
 
-_DCT, _LOSSLESS, _JPEG_LS = {0xC0, 0xC1, 0xC2, 0xC9, 0xCA}, {0xC3, 0xCB}, 0xF7
+BASELINE = 0xC0
+_DCT, _LOSSLESS, _JPEG_LS = {BASELINE, 0xC1, 0xC2, 0xC9, 0xCA}, {0xC3, 0xCB}, 0xF7
 _JPEG_2000 = 0x51
 _START_OF_SCAN, _ADOBE = 0xDA, 0xEE
 _END_OF_IMAGE = b"\xff\xd9"

@@ -35,8 +35,9 @@ def _date(text: str) -> str:
 
 def _time(text: str) -> str:
     digits = re.sub(r"^(\d):", r"0\1", text).replace(":", "").replace(",", ".")
-    match = re.fullmatch(r"(([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?)\.?\d*", digits)
-    return match[1] if match and digits.isascii() and len(digits.split(".")[0]) <= 6 else ""
+    pattern = r"(([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?)((?<=\.\d{6})\d+|\.)?"
+    match = re.fullmatch(pattern, digits, re.ASCII)
+    return match[1] if match else ""
 
 
 def _date_time(text: str) -> str:
