@@ -1,8 +1,10 @@
 """A set's labels.csv and masks. A blank cell means unknown, never 0."""
 
 import csv
+import difflib
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,11 +77,14 @@ def read_labels(folder: Path) -> list[Labelled]:
             labelled = _labelled(folder, cells)
         except LabelsError as error:
             raise LabelsError(f"{source}, line {line}: {error}") from None
-        if lines.setdefault(labelled.path, line) != line:
-            raise LabelsError(
-                f"{source}, line {line}: {cells['file']!r} is also on line "
-                f"{lines[labelled.path]}; keep one row for each photograph"
-            )
+        where = f"{source}, line {line}: {cells['file']!r}"
+        if (first := lines.setdefault(labelled.path, line)) != line:
+            raise LabelsError(f"{where} is also on line {first}; keep one row for each photograph")
+        for mask in (labelled.masks or {}).values():
+            if (first := lines.setdefault(mask, line)) != line:
+                raise LabelsError(
+                    f"{where} would share the mask {mask} with line {first}; rename one photograph"
+                )
         photographs.append(labelled)
     if not photographs:
         raise LabelsError(f"{source} has no rows under its header; add one for each photograph")
@@ -153,6 +158,14 @@ def _header(cells: list[str], where: str) -> list[str]:
     for name in COLUMNS:
         if names.count(name) > 1:
             raise LabelsError(f"{where}: the column {name!r} appears twice; keep one")
+    others = [name for name in names if name not in COLUMNS]
+    for missing in (name for name in COLUMNS if name not in names):
+        # Ignoring a misspelt column would silently leave its labels out.
+        for alike in difflib.get_close_matches(missing, others, cutoff=0.75):
+            raise LabelsError(
+                f"{where}: there is a column {cells[names.index(alike)]!r} but no {missing!r}; "
+                f"rename it, or add a blank {missing!r} if it is something else"
+            )
     return names
 
 
@@ -161,7 +174,7 @@ def _labelled(folder: Path, cells: Mapping[str, str]) -> Labelled:
         written = cells[column]
         if written.lower() in UNKNOWN:
             return None
-        value = meaning(_without_zero_decimals(written.lower()))
+        value = meaning(_plain(written))
         if value is None:
             raise LabelsError(f"{column} is {written!r}; write {wanted}, or leave it blank")
         return value
@@ -190,7 +203,7 @@ def _labelled(folder: Path, cells: Mapping[str, str]) -> Labelled:
         path=path,
         set_name=folder.resolve().name,
         split=read("split", str, "a name"),
-        patient=read("patient", str, "an identifier"),
+        patient=read("patient", _identifier, "it in full, with the column formatted as text"),
         eye=read("eye", EYES.get, "R or L"),
         dr_grade=grade,
         dr_any=dr_any if grade is None else grade > Grade.NONE,
@@ -202,14 +215,20 @@ def _labelled(folder: Path, cells: Mapping[str, str]) -> Labelled:
     )
 
 
-def _without_zero_decimals(written: str) -> str:
+def _plain(written: str) -> str:
     """A spreadsheet writes 2 as 2.0 or 2,00 when its column has blanks or a number format."""
-    return re.sub(r"^(\d+)[.,]00?$", r"\1", written)
+    plain = unicodedata.normalize("NFKC", written).lower().removesuffix(".")
+    return re.sub(r"^(\d+)[.,]00?$", r"\1", plain)
+
+
+def _identifier(written: str) -> str | None:
+    """A spreadsheet rounds a long number to 1.23E+11, which would merge patients."""
+    return None if re.fullmatch(r"\d([.,]\d+)?e\+\d+", written) else written
 
 
 def _pixels(written: str) -> float | None:
     """2,858 and 2.858 are refused: either may be thousands or decimals."""
     ambiguous = re.fullmatch(r"[1-9]\d?[.,]\d{3}", written)
-    if ambiguous or not re.fullmatch(r"-?\d+([.,]\d+)?", written):
+    if ambiguous or not re.fullmatch(r"-?\d+([.,]\d+)?(e\+0?\d)?", written):
         return None
     return float(written.replace(",", "."))
