@@ -69,7 +69,7 @@ def describe(error: BaseException) -> str:
 
 
 class _ScrubbedRecord(logging.LogRecord):
-    """Scrubbed as it is made, so that a handler which a library adds later sees no more than ours."""
+    """Scrubbed as it is made, so that handlers which libraries add see no more than ours."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

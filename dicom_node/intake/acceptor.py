@@ -26,27 +26,9 @@ from pynetdicom.pdu_primitives import (
 from pynetdicom.presentation import PresentationContext
 
 from dicom_node import metrics
-from dicom_node.intake.header import PHOTOGRAPH_CLASSES
+from dicom_node.intake.selection import PHOTOGRAPH_CLASSES, TRANSFER_SYNTAXES
 from dicom_node.intake.spool import Arrival, Spool
 
-PHOTOGRAPH_SYNTAXES = (
-    uid.JPEGBaseline8Bit,
-    uid.JPEGExtended12Bit,
-    uid.JPEGLosslessSV1,
-    uid.JPEGLossless,
-    uid.JPEGLSLossless,
-    uid.JPEGLSNearLossless,
-    uid.JPEG2000Lossless,
-    uid.JPEG2000,
-    uid.HTJ2KLossless,
-    uid.HTJ2KLosslessRPCL,
-    uid.HTJ2K,
-    uid.RLELossless,
-    uid.ExplicitVRLittleEndian,
-    uid.ImplicitVRLittleEndian,
-    uid.DeflatedExplicitVRLittleEndian,
-    uid.ExplicitVRBigEndian,
-)
 VERIFICATION = "1.2.840.10008.1.1"
 REQUEST_SECONDS = 30  # for the TLS handshake, and again for the association request
 MAX_PDU_BYTES = 1 << 20
@@ -111,7 +93,7 @@ class Acceptor:
                     self._log.warning("connection lost inside an object", cause=error)
                 self._abort()
             except Exception:
-                self._log.exception("association aborted")
+                log.exception("association aborted", caller=self.caller)
                 self._abort()
 
     def _associate(self) -> bool:
@@ -261,7 +243,7 @@ def _negotiate(proposed: PresentationContext) -> PresentationContext:
     usable = [
         syntax
         for syntax in proposed.transfer_syntax
-        if syntax in PHOTOGRAPH_SYNTAXES or sop_class not in PHOTOGRAPH_CLASSES
+        if syntax in TRANSFER_SYNTAXES or sop_class not in PHOTOGRAPH_CLASSES
     ]
     result = PresentationContext()
     result.context_id, result.abstract_syntax = proposed.context_id, proposed.abstract_syntax

@@ -6,7 +6,10 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from dicom_node.delivery.settings import AeTitle, Text
+from dicom_node.intake.limits import MAX_OBJECT_BYTES
 from dicom_node.tls import ServerTls
+
+MEGABYTE = 2**20
 
 
 class DicomSettings(BaseModel):
@@ -22,7 +25,9 @@ class DicomSettings(BaseModel):
     settle_seconds: float = Field(10, ge=0)
     incomplete_after_seconds: float = Field(300, ge=0)
 
-    max_object_megabytes: float = Field(512, gt=0)
+    max_object_megabytes: float = Field(
+        MAX_OBJECT_BYTES / MEGABYTE, gt=0, le=MAX_OBJECT_BYTES / MEGABYTE
+    )
     min_free_megabytes: float = Field(500, ge=0)  # left for the database and the reports
     max_connections: int = Field(200, ge=1)
     idle_seconds: float = Field(900, gt=0)  # a camera may hold its association between captures

@@ -1,9 +1,9 @@
 """An object on its way in, by C-STORE, STOW-RS or pull: streamed to disk, within the limits."""
 
 import errno
+import fcntl
 import shutil
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,11 +14,9 @@ from typing import IO
 import structlog
 
 from dicom_node import metrics
-from dicom_node.intake.header import PHOTOGRAPH_CLASSES
-from dicom_node.intake.settings import DicomSettings
+from dicom_node.intake.selection import PHOTOGRAPH_CLASSES
+from dicom_node.intake.settings import MEGABYTE, DicomSettings
 
-MEGABYTE = 1_000_000
-STALE_SECONDS = 3600
 SPACE_CHECK_BYTES = 8 * MEGABYTE
 
 Receive = Callable[[Path, str], object]
@@ -57,19 +55,19 @@ class Spool:
         return shutil.disk_usage(self.folder).free > self.settings.min_free_megabytes * MEGABYTE
 
     def _sweep(self) -> None:
-        """Delete what a killed node left. Newer files may be another node's."""
+        """Delete what a killed node left. A living one, here or elsewhere, locks its files."""
         for path in self.folder.glob("*.part"):
-            with suppress(FileNotFoundError):
-                if time.time() - path.stat().st_mtime > STALE_SECONDS + self.settings.idle_seconds:
-                    path.unlink()
+            with suppress(OSError), path.open("r+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                path.unlink()
 
 
 class Arrival:
     """One Part 10 stream. `write` never fails: the sender is heard out, then answered."""
 
-    def __init__(self, spool: Spool, sop_class: str, caller: str) -> None:
+    def __init__(self, spool: Spool, sop_class: str | None, caller: str) -> None:
         self._spool, self._caller = spool, caller
-        self._wanted = sop_class in PHOTOGRAPH_CLASSES
+        self._wanted = not sop_class or sop_class in PHOTOGRAPH_CLASSES
         self._file: IO[bytes] | None = None
         self._size = self._next_space_check = 0
         self._error: Exception | None = None
@@ -90,7 +88,7 @@ class Arrival:
                 raise self._error
             if self._file:
                 with metrics.STAGE_SECONDS.labels("keep").time():
-                    self._file.close()
+                    self._file.flush()
                     self._spool.receive(Path(self._file.name), self._caller)
                 outcome = "accepted"
         except Refused as refusal:
@@ -122,7 +120,9 @@ class Arrival:
             self._next_space_check = self._size + SPACE_CHECK_BYTES
             if not self._spool.has_room():
                 raise OSError(errno.ENOSPC, "below dicom.min_free_megabytes")
-        self._file = self._file or tempfile.NamedTemporaryFile(  # noqa: SIM115
-            dir=self._spool.folder, suffix=".part", delete=False
-        )
+        if not self._file:
+            self._file = tempfile.NamedTemporaryFile(  # noqa: SIM115
+                dir=self._spool.folder, suffix=".part", delete=False
+            )
+            fcntl.flock(self._file, fcntl.LOCK_SH)
         self._file.write(data)

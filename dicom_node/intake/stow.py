@@ -1,8 +1,8 @@
-"""STOW-RS (PS3.18 10.5): a multipart body, streamed part by part into the same intake as C-STORE."""
+"""STOW-RS (PS3.18 10.5): a multipart body, streamed into the same intake as C-STORE."""
 
 import asyncio
 import hmac
-from contextlib import closing
+from contextlib import closing, suppress
 from io import BytesIO
 
 import structlog
@@ -10,18 +10,18 @@ from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from pydicom.dataset import Dataset
-from pydicom.filereader import read_dataset
+from pydicom.filereader import read_partial
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect
 
-from dicom_node import metrics
 from dicom_node.intake.settings import DicomSettings
 from dicom_node.intake.spool import Answer, Arrival, Refused, Spool, StoreStatus
 
 CALLER = "STOW-RS"
 MAX_PARTS = 10_000
-HEAD_BYTES = 4096  # holds the UIDs of any file meta information
+HEAD_BYTES = 4096
+SOP_INSTANCE_UID = 0x0008_0018
 FEED_BYTES = 1 << 20
 
 log = structlog.get_logger()
@@ -33,7 +33,7 @@ def router(settings: DicomSettings, spool: Spool) -> APIRouter:
     @routes.post("/studies")
     @routes.post("/studies/{_study}", include_in_schema=False)
     async def store_instances(request: Request) -> JSONResponse:
-        """Store DICOM files sent as `multipart/related`, with `dicom.stow_token` as bearer token."""
+        """Store files sent as `multipart/related`. The bearer token is `dicom.stow_token`."""
         _check_token(settings, request)
         with closing(Parts(spool, CALLER, request.headers.get("content-type", ""))) as parts:
             try:
@@ -54,7 +54,7 @@ class Parts:
 
     def __init__(self, spool: Spool, caller: str, content_type: str) -> None:
         media_type, options = parse_options_header(content_type)
-        part_type = options.get(b"type", b"application/dicom").lower()
+        part_type = options.get(b"type", b"application/dicom").lower().partition(b";")[0]
         if (media_type.lower(), part_type) != (b"multipart/related", b"application/dicom"):
             raise HTTPException(415, 'send multipart/related; type="application/dicom"')
         if not 0 < len(options.get(b"boundary", b"")) <= 200:
@@ -80,28 +80,22 @@ class Parts:
     def _data(self, data: bytes, start: int, end: int) -> None:
         if self._arrival:
             self._arrival.write(data[start:end])
-        elif len(self._head) < HEAD_BYTES:
+        else:
             self._head += data[start:end]
             if len(self._head) >= HEAD_BYTES:
                 self._begin()
 
-    def _begin(self) -> None:
+    def _begin(self) -> Arrival:
         self._reference = _reference(self._head)
-        if sop_class := self._reference.get("ReferencedSOPClassUID"):
-            self._arrival = Arrival(self._spool, sop_class, self._caller)
-            self._arrival.write(self._head)
+        sop_class = self._reference.get("ReferencedSOPClassUID")
+        self._arrival = Arrival(self._spool, sop_class, self._caller)
+        self._arrival.write(self._head)
+        return self._arrival
 
     def _part_end(self) -> None:
         if len(self.results) >= MAX_PARTS:
             raise Refused(f"more than {MAX_PARTS} objects in one request")
-        if len(self._head) < HEAD_BYTES:
-            self._begin()
-        if self._arrival:
-            answer = self._arrival.finish()
-        else:
-            answer = Answer(StoreStatus.CANNOT_UNDERSTAND, "not a DICOM Part 10 file")
-            metrics.OBJECTS.labels("refused").inc()
-            log.warning("object refused", caller=self._caller, cause=answer.comment)
+        answer = (self._arrival or self._begin()).finish()
         self.results.append((self._reference, answer))
         self._head, self._arrival = b"", None
 
@@ -133,17 +127,13 @@ async def _feed(parts: Parts, request: Request, idle_seconds: float) -> None:
 
 
 def _reference(head: bytes) -> Dataset:
-    """The class and instance that a file's first bytes name; empty if it is not DICOM."""
+    """The class and instance that the data set itself names, as far as its first bytes tell."""
     reference = Dataset()
-    if head[128:132] == b"DICM":
-        try:
-            meta = read_dataset(
-                BytesIO(head[132:]), False, True, stop_when=lambda tag, *_: tag.group != 2
-            )
-            reference.ReferencedSOPClassUID = str(meta.MediaStorageSOPClassUID)
-            reference.ReferencedSOPInstanceUID = str(meta.get("MediaStorageSOPInstanceUID", ""))
-        except Exception:  # noqa: BLE001 - pydicom raises many kinds on malformed bytes
-            return Dataset()
+    with suppress(Exception):  # pydicom raises many kinds; the intake judges the whole file
+        start = read_partial(BytesIO(head), lambda tag, *_: tag > SOP_INSTANCE_UID, force=True)
+        reference.ReferencedSOPInstanceUID = str(start.SOPInstanceUID)
+        if start.SOPClassUID.is_valid:
+            reference.ReferencedSOPClassUID = start.SOPClassUID
     return reference
 
 
