@@ -16,13 +16,8 @@ from inference.training.tables import AMOUNT, CHANGE, SCORE, Measure, Table
 
 NO_MASK = Overlap(0, 0, 0, 0, 0, (), ())
 PIXEL_COLUMNS = {"aupr": "AUPR", "dice": "Dice"}
-LESION_COLUMNS = {
-    "precision": "Precision",
-    "recall": "Recall",
-    "f1": "F1",
-    "ap50": "AP50",
-    "count_error": "Count error",
-}
+LESION_COLUMNS = {"precision": "Precision", "recall": "Recall", "f1": "F1"}
+BOX_COLUMNS = {"ap50": "AP50", "count_error": "Count error"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +60,15 @@ def against_masks(run: Run, bootstrap: Bootstrap, kinds: Sequence[LesionKind]) -
         ),
         Table(
             "Single lesions",
-            "A reported lesion is right if it overlaps a true one that no other has claimed; AP50 "
-            "asks for a box IoU of 0.5. Count error is the mean difference in a photograph.",
+            "A reported lesion is right if it overlaps a true one that no other has claimed.",
             rows(LESION_COLUMNS),
             list(LESION_COLUMNS.values()),
+        ),
+        Table(
+            "Lesion boxes and counts",
+            "AP50 asks for a box IoU of 0.5. Count error is the mean difference in a photograph.",
+            rows(BOX_COLUMNS),
+            list(BOX_COLUMNS.values()),
         ),
     ]
 
@@ -172,6 +172,7 @@ def _scoring(run: Run, kind: LesionKind) -> Scoring:
 
 def _aupr(run: Run, kind: LesionKind) -> Statistic:
     """Exact on the whole set. Resamples differ from it as they do at the coarse thresholds."""
+    masked = [kind in outcome.pixel_counts for outcome in run.outcomes]
     hits, alarms = _pixel_counts(run, kind).transpose(1, 0, 2)
 
     def coarse(weights: Floats) -> Floats:
@@ -180,9 +181,9 @@ def _aupr(run: Run, kind: LesionKind) -> Statistic:
 
     exact = run.aupr.get(kind)
     correction = np.nan if exact is None else exact - coarse(np.ones((1, len(hits))))[0]
-    return lambda weights: coarse(weights) + correction
+    return lambda weights: coarse(weights[:, masked]) + correction
 
 
 def _pixel_counts(run: Run, kind: LesionKind) -> Floats:
-    nothing = np.zeros((2, COARSE_THRESHOLDS))
-    return np.array([each.pixel_counts.get(kind, nothing) for each in run.outcomes], float)
+    counts = [each.pixel_counts[kind] for each in run.outcomes if kind in each.pixel_counts]
+    return np.array(counts, float).reshape(-1, 2, COARSE_THRESHOLDS)

@@ -149,7 +149,7 @@ def grading(outcomes: Outcomes, bootstrap: Bootstrap) -> Table:
     joint = [None if None in pair else all(pair) for pair in zip(grade, risk, strict=True)]
     return Table.listing(
         "Grade and DME risk",
-        "Kappa is over the graded photographs. In the others, no answer is a wrong answer.",
+        "Kappa is over the graded photographs. Elsewhere, a missing answer counts as wrong.",
         {
             "Quadratic weighted kappa": Measure(
                 "qwk", bootstrap.estimate(kappa, both_graded), SCORE
