@@ -15,6 +15,8 @@ class Kind(Enum):
 
 
 def kind_of(path: Path) -> Kind:
+    if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+        return Kind.OTHER
     with path.open("rb") as file:
         start = file.read(132)
     if start[128:] == b"DICM":  # first, because a preamble may be a TIFF header (PS3.10 7.5)
@@ -27,15 +29,16 @@ def kind_of(path: Path) -> Kind:
     return Kind.DICOM if start.startswith(b"\0\x08\0") else Kind.OTHER
 
 
-def find_images(paths: Iterable[Path]) -> Iterator[Path]:
+def find_images(paths: Iterable[Path], but_not_in: Path | None = None) -> Iterator[Path]:
     """Each file named, whatever it is, and each file in the folders that is or claims to be an
-    image. A file reached twice is given once."""
+    image. A DICOMDIR stands for its folder. A file reached twice is given once."""
     seen: set[Path] = set()
+    left_out = but_not_in and but_not_in.resolve()
 
     def visit(path: Path, named: bool) -> Iterator[Path]:
         try:
             real = path.resolve()
-            if real in seen:
+            if real in seen or (real == left_out and not named):
                 return
             if path.is_dir():
                 seen.add(real)
@@ -48,12 +51,17 @@ def find_images(paths: Iterable[Path]) -> Iterator[Path]:
             yield path
 
     for path in paths:
-        yield from visit(path, named=True)
+        yield from visit(path.parent if _is_index(path) and path.is_file() else path, named=True)
+
+
+def _is_index(path: Path) -> bool:
+    return path.stem.upper() == "DICOMDIR"
 
 
 def _is_image(path: Path) -> bool:
-    if path.name.startswith("._"):  # macOS keeps a file's attributes beside it, under its name
+    # macOS keeps a file's attributes beside it, under its name with "._" in front.
+    if path.name.startswith("._") or _is_index(path):
         return False
     return path.suffix.lower() in IMAGE_SUFFIXES | OTHER_IMAGE_SUFFIXES or (
-        path.is_file() and kind_of(path) is not Kind.OTHER
+        path.exists() and kind_of(path) is not Kind.OTHER
     )

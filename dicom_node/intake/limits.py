@@ -3,7 +3,6 @@
 MAX_PIXELS = 80_000_000  # in one frame; the largest camera backs have 61 million
 MAX_FRAMES = 64
 MAX_OBJECT_BYTES = 512 * 2**20
-MAX_STUDY_IMAGES = 200
 
 
 class UnreadableError(Exception):
