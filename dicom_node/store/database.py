@@ -64,7 +64,12 @@ class Store:
     def changing(self, study_id: int) -> Iterator[tuple[Session, Study]]:
         """A transaction with the study locked."""
         with self.writing() as session:
-            yield session, session.get_one(Study, study_id, with_for_update={"key_share": True})
+            yield session, self.lock(session, study_id)
+
+    def lock(self, session: Session, study_id: int) -> Study:
+        return session.get_one(
+            Study, study_id, with_for_update={"key_share": True}, populate_existing=True
+        )
 
     def path(self, stored: str) -> Path:
         return self.folder / stored

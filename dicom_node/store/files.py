@@ -1,6 +1,7 @@
 """The data folder. Names in it are digests, so nothing that a sender writes becomes a path."""
 
 import hashlib
+import json
 import os
 import tempfile
 from pathlib import Path, PurePosixPath
@@ -13,7 +14,7 @@ def make_private(folder: Path) -> None:
 
 
 def digest(*texts: object) -> str:
-    return hashlib.sha256(ascii(texts).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:32]
 
 
 def study_folder(study_uid: str) -> PurePosixPath:
@@ -22,13 +23,12 @@ def study_folder(study_uid: str) -> PurePosixPath:
     return PurePosixPath("studies", name[:2], name[2:4], name)
 
 
-def keep(source: Path, target: Path) -> None:
-    """Move a file so that it is either absent or whole after a power cut."""
+def move(source: Path, target: Path) -> None:
+    """A file that was synced first is then either absent or whole after a power cut."""
     source.chmod(0o600)
-    _sync(source)
     _make_folder(target.parent)
     source.replace(target)
-    _sync(target.parent)
+    sync(target.parent)
 
 
 def write(target: Path, content: bytes) -> None:
@@ -37,7 +37,8 @@ def write(target: Path, content: bytes) -> None:
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(content)
-        keep(Path(name), target)
+        sync(Path(name))
+        move(Path(name), target)
     finally:
         Path(name).unlink(missing_ok=True)
 
@@ -46,10 +47,10 @@ def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
-        _sync(folder.parent)
+        sync(folder.parent)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     handle = os.open(path, os.O_RDONLY)
     try:
         os.fsync(handle)

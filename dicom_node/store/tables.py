@@ -180,7 +180,7 @@ class Study(NamesPatient, Base):
     @property
     def photos(self) -> list["Photo"]:
         """Those that count now, late ones too."""
-        return [photo for image in self.included for photo in image.photos if photo.current]
+        return [photo for image in self.included for photo in image.current_photos]
 
     @property
     def latest(self) -> "Version | None":
@@ -196,7 +196,6 @@ class Image(NamesPatient, Base):
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
     sop_uid: Mapped[str] = mapped_column(index=True)
     series_uid: Mapped[str]
-    transfer_syntax: Mapped[str]
     pixel_digest: Mapped[str | None] = mapped_column(index=True)
     eye: Mapped[Eye | None]  # as the header names it
     path: Mapped[str]  # within the data folder
@@ -210,6 +209,10 @@ class Image(NamesPatient, Base):
     photos: Mapped[list["Photo"]] = relationship(
         back_populates="image", order_by="Photo.frame", lazy="selectin"
     )
+
+    @property
+    def current_photos(self) -> list["Photo"]:
+        return [photo for photo in self.photos if photo.current]
 
 
 class Photo(Base):

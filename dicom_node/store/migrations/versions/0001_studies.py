@@ -96,7 +96,6 @@ def upgrade() -> None:
         sa.Column("study_id", NUMBER, nullable=False),
         sa.Column("sop_uid", sa.Text, nullable=False),
         sa.Column("series_uid", sa.Text, nullable=False),
-        sa.Column("transfer_syntax", sa.Text, nullable=False),
         sa.Column("pixel_digest", sa.Text),
         sa.Column("eye", WORD),
         sa.Column("path", sa.Text, nullable=False),

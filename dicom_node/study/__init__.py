@@ -1,0 +1,1 @@
+"""The steps of a study's life. workflow.py puts them in order."""
