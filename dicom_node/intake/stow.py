@@ -2,26 +2,20 @@
 
 import asyncio
 import hmac
-from contextlib import closing, suppress
-from io import BytesIO
+from contextlib import closing
 
 import structlog
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from pydicom.dataset import Dataset
-from pydicom.filereader import read_partial
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.requests import ClientDisconnect
 
+from dicom_node.intake.multipart import BodyError, Parts
 from dicom_node.intake.settings import DicomSettings
-from dicom_node.intake.spool import Answer, Arrival, Refused, Spool, StoreStatus
+from dicom_node.intake.spool import Answer, Spool, StoreStatus
 
 CALLER = "STOW-RS"
-MAX_PARTS = 10_000
-HEAD_BYTES = 4096
-SOP_INSTANCE_UID = 0x0008_0018
 FEED_BYTES = 1 << 20
 
 log = structlog.get_logger()
@@ -35,72 +29,17 @@ def router(settings: DicomSettings, spool: Spool) -> APIRouter:
     async def store_instances(request: Request) -> JSONResponse:
         """Store files sent as `multipart/related`. The bearer token is `dicom.stow_token`."""
         _check_token(settings, request)
-        with closing(Parts(spool, CALLER, request.headers.get("content-type", ""))) as parts:
-            try:
+        content_type = request.headers.get("content-type", "")
+        try:
+            with closing(Parts(spool, CALLER, content_type)) as parts:
                 await _feed(parts, request, settings.idle_seconds)
-            except (FormParserError, ClientDisconnect, TimeoutError):
-                raise HTTPException(400, "the multipart body is malformed or cut short") from None
-            except Refused as refusal:
-                raise HTTPException(413, str(refusal)) from None
-        if not parts.complete or not parts.results:
-            raise HTTPException(400, "the multipart body is empty or cut short")
-        return _response(parts.results)
+                return _response(parts.finish())
+        except BodyError as error:
+            raise HTTPException(error.http_status, str(error)) from None
+        except (ClientDisconnect, TimeoutError):
+            raise HTTPException(408, "the body stopped coming") from None
 
     return routes
-
-
-class Parts:
-    """Takes a `multipart/related` body of DICOM files in pieces, and keeps each as it ends."""
-
-    def __init__(self, spool: Spool, caller: str, content_type: str) -> None:
-        media_type, options = parse_options_header(content_type)
-        part_type = options.get(b"type", b"application/dicom").lower().partition(b";")[0]
-        if (media_type.lower(), part_type) != (b"multipart/related", b"application/dicom"):
-            raise HTTPException(415, 'send multipart/related; type="application/dicom"')
-        if not 0 < len(options.get(b"boundary", b"")) <= 200:
-            raise HTTPException(400, "the Content-Type has no usable boundary")
-        self._spool, self._caller = spool, caller
-        self._parser = MultipartParser(
-            options[b"boundary"],
-            {"on_part_data": self._data, "on_part_end": self._part_end, "on_end": self._end},
-        )
-        self._head = b""
-        self._reference = Dataset()
-        self._arrival: Arrival | None = None
-        self.results: list[tuple[Dataset, Answer]] = []
-        self.complete = False
-
-    def write(self, data: bytes) -> None:
-        self._parser.write(data)
-
-    def close(self) -> None:
-        if self._arrival:
-            self._arrival.close()
-
-    def _data(self, data: bytes, start: int, end: int) -> None:
-        if self._arrival:
-            self._arrival.write(data[start:end])
-        else:
-            self._head += data[start:end]
-            if len(self._head) >= HEAD_BYTES:
-                self._begin()
-
-    def _begin(self) -> Arrival:
-        self._reference = _reference(self._head)
-        sop_class = self._reference.get("ReferencedSOPClassUID")
-        self._arrival = Arrival(self._spool, sop_class, self._caller)
-        self._arrival.write(self._head)
-        return self._arrival
-
-    def _part_end(self) -> None:
-        if len(self.results) >= MAX_PARTS:
-            raise Refused(f"more than {MAX_PARTS} objects in one request")
-        answer = (self._arrival or self._begin()).finish()
-        self.results.append((self._reference, answer))
-        self._head, self._arrival = b"", None
-
-    def _end(self) -> None:
-        self.complete = True
 
 
 def _check_token(settings: DicomSettings, request: Request) -> None:
@@ -124,17 +63,6 @@ async def _feed(parts: Parts, request: Request, idle_seconds: float) -> None:
             await run_in_threadpool(parts.write, bytes(pending))
             pending.clear()
     await run_in_threadpool(parts.write, bytes(pending))
-
-
-def _reference(head: bytes) -> Dataset:
-    """The class and instance that the data set itself names, as far as its first bytes tell."""
-    reference = Dataset()
-    with suppress(Exception):  # pydicom raises many kinds; the intake judges the whole file
-        start = read_partial(BytesIO(head), lambda tag, *_: tag > SOP_INSTANCE_UID, force=True)
-        reference.ReferencedSOPInstanceUID = str(start.SOPInstanceUID)
-        if start.SOPClassUID.is_valid:
-            reference.ReferencedSOPClassUID = start.SOPClassUID
-    return reference
 
 
 def _response(results: list[tuple[Dataset, Answer]]) -> JSONResponse:

@@ -160,5 +160,5 @@ def test_a_wrong_content_type_is_refused(serve, content_type, status):
 
 
 def test_too_many_parts_are_refused(serve, monkeypatch):
-    monkeypatch.setattr(stow, "MAX_PARTS", 2)
+    monkeypatch.setattr("dicom_node.intake.multipart.MAX_PARTS", 2)
     assert post(serve(), *multipart(b"a", b"b", b"c")).status_code == 413
