@@ -80,7 +80,7 @@ class Reviews:
             self._exclude(session, study, study.included, Exclusion.WITHDRAWN, actor, reason)
 
     def release(self, study_id: int, seen: int, actor: str, wrong_images: Collection[int]) -> None:
-        """Exclude the wrong images of a held study. They may include its rivals in other studies."""
+        """Exclude the wrong images of a held study, or their rivals in other studies."""
         with self._acting(study_id, seen) as (session, study):
             if not study.hold:
                 raise NotAllowed("This study is not held.")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self, get_args
 from zoneinfo import ZoneInfo
 
+from inference.options import Options
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -35,7 +36,6 @@ from dicom_node.intake.limits import MAX_STUDY_IMAGES
 from dicom_node.intake.settings import DicomSettings
 from dicom_node.worklist.settings import WebSettings
 from inference.findings import DmeRisk, Grade
-from inference.options import Options
 from inference.rollup import Advice
 
 PREFIX = "RETINODE_"

@@ -74,6 +74,9 @@ class Store:
     def path(self, stored: str) -> Path:
         return self.folder / stored
 
+    def results_folder(self, study_uid: str) -> Path:
+        return self.folder / files.study_folder(study_uid) / "results"
+
     def close(self) -> None:
         self.engine.dispose()
 

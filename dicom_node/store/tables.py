@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import IntEnum, StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import ForeignKey, Index, Integer, Text, UniqueConstraint
+from sqlalchemy import ForeignKey, Index, Integer, Text, UniqueConstraint, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from dicom_node.store.columns import Id, Packed, UtcTime, now, word
@@ -146,7 +146,7 @@ class Study(NamesPatient, Base):
     delivery_state: Mapped[DeliveryState | None]  # the most pressing of its deliveries
 
     # Work to do, and from when. The sweep looks at nothing else.
-    analyse_at: Mapped[datetime | None] = mapped_column(index=True)
+    analyse_at: Mapped[datetime | None]
     settle_at: Mapped[datetime | None] = mapped_column(index=True)
     publish_at: Mapped[datetime | None] = mapped_column(index=True)
     failures: Mapped[int] = mapped_column(default=0)
@@ -160,8 +160,14 @@ class Study(NamesPatient, Base):
         back_populates="study", order_by="Delivery.id"
     )
 
-    # Both hold the worklist's order and all its filters, so a page reads only its own rows.
     __table_args__ = (
+        Index(
+            "ix_studies_to_analyse",
+            *("backfill", "analyse_at"),
+            sqlite_where=text("analyse_at IS NOT NULL"),
+            postgresql_where=text("analyse_at IS NOT NULL"),
+        ),
+        # These two hold the worklist's order and all its filters: a page reads only its own rows.
         Index(
             "ix_studies_by_state",
             *("state", "priority", "received_at", "id", "result", "delivery_state", "search_text"),
@@ -311,8 +317,8 @@ class Heartbeat(Base):
     at: Mapped[datetime]
 
 
-def searchable(text: str) -> str:
+def searchable(words: str) -> str:
     """For `Study.search_text` and for the query alike: no case, accents or name separators."""
-    letters = unicodedata.normalize("NFKD", text.casefold())
+    letters = unicodedata.normalize("NFKD", words.casefold())
     plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
     return " ".join(plain.replace("^", " ").replace("=", " ").replace(",", " ").split())

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from inference.grading import without_lesions
+
 from dicom_node.store.tables import Corrections, Photo, Priority, Study, Version
 from inference.findings import (
     REFERABLE_GRADE,
@@ -15,7 +17,6 @@ from inference.findings import (
     StudyFindings,
     Urgency,
 )
-from inference.grading import without_lesions
 from inference.rollup import Advice, roll_up
 
 _OVERFLOW = PhotoFindings(Status.FAILED, "the study has more images than the limit")

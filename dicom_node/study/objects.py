@@ -24,10 +24,6 @@ Files = dict[str, list[str]]
 """For each `ObjectKind`, paths within the data folder."""
 
 
-def results_folder(store: Store, study_uid: str) -> Path:
-    return store.folder / files.study_folder(study_uid) / "results"
-
-
 def report_of(store: Store, settings: Settings, version: Version) -> Report:
     """Needs the version's session open."""
     corrections, photos = version.corrections, photos_of(version)
@@ -111,7 +107,7 @@ def build_for_report(
 
 def write_fhir(store: Store, report: Report) -> None:
     """For a version that goes to no destination."""
-    folder = results_folder(store, report.header.StudyInstanceUID)
+    folder = store.results_folder(report.header.StudyInstanceUID)
     bundle = json.dumps(fhir.build_bundle(report), indent=1, ensure_ascii=False)
     files.write(folder / "fhir.json", bundle.encode())
 
@@ -124,7 +120,7 @@ def pdf_of(store: Store, report: Report) -> bytes:
 
 
 def _path(store: Store, header: Dataset, kind: ObjectKind, uid: str) -> Path:
-    return results_folder(store, header.StudyInstanceUID) / f"{kind}-{uid}.dcm"
+    return store.results_folder(header.StudyInstanceUID) / f"{kind}-{uid}.dcm"
 
 
 def _built(

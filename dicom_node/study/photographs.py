@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import cv2
 import structlog
+from inference.manifest import read_manifest
+from inference.options import Options
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -17,7 +19,7 @@ from dicom_node.store.database import Store
 from dicom_node.store.tables import Exclusion, Image, Photo, Study
 from dicom_node.study import identity, objects, state
 from dicom_node.worker import Worker, WorkerError
-from inference.findings import Algorithm, Status
+from inference.findings import Status
 from structured_reports.report import Source
 
 BATCH = 16
@@ -26,10 +28,18 @@ COPY_TOLERANCE = 4  # levels by which two decoders' 4 x 4 averages may differ
 log = structlog.get_logger()
 
 
-def analyse(
-    store: Store, settings: Settings, worker: Worker, algorithm: Algorithm, study_id: int
-) -> None:
+class Model:
+    """The worker process, on a node that analyses."""
+
+    def __init__(self, options: Options) -> None:
+        self.algorithm = read_manifest(options.weights).algorithm
+        self.worker = Worker(options)
+
+
+def analyse(store: Store, settings: Settings, model: Model | None, study_id: int) -> None:
     """Raises `WorkerError`, after keeping the findings of the images that it did not concern."""
+    if model is None:
+        return
     with store.reading() as session:
         query = select(Image).where(Image.study_id == study_id).order_by(Image.id)
         images = session.scalars(query).all()
@@ -37,7 +47,8 @@ def analyse(
     analysed: dict[int, list[Photo]] = {}
     failure = None
     with metrics.STAGE_SECONDS.labels("analysis").time():
-        for image, future in [(each, worker.submit(store.path(each.path))) for each in waiting]:
+        futures = [model.worker.submit(store.path(image.path)) for image in waiting]
+        for image, future in zip(waiting, futures, strict=True):
             try:
                 frames = future.result()
             except WorkerError as error:
@@ -48,7 +59,7 @@ def analyse(
                     frame=frame,
                     status=findings.status,
                     findings=findings,
-                    algorithm=algorithm,
+                    algorithm=model.algorithm,
                     analysed_at=now(),
                 )
                 for frame, findings in enumerate(frames, 1)

@@ -50,5 +50,5 @@ def publish(store: Store, settings: Settings, study_id: int) -> None:
         study=study_id,
         version=version.number,
         status=version.status.value,
-        folder=str(objects.results_folder(store, study.uid)),
+        folder=str(store.results_folder(study.uid)),
     )

@@ -73,7 +73,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("uid"),
     )
-    op.create_index("ix_studies_analyse_at", "studies", ["analyse_at"])
     op.create_index("ix_studies_by_patient", "studies", ["patient_id", "issuer"])
     op.create_index(
         "ix_studies_by_priority",
@@ -89,6 +88,13 @@ def upgrade() -> None:
     op.create_index("ix_studies_publish_at", "studies", ["publish_at"])
     op.create_index("ix_studies_received_at", "studies", ["received_at"])
     op.create_index("ix_studies_settle_at", "studies", ["settle_at"])
+    op.create_index(
+        "ix_studies_to_analyse",
+        "studies",
+        ["backfill", "analyse_at"],
+        sqlite_where=sa.text("analyse_at IS NOT NULL"),
+        postgresql_where=sa.text("analyse_at IS NOT NULL"),
+    )
     op.create_index("ix_studies_twin_id", "studies", ["twin_id"])
     op.create_table(
         "images",

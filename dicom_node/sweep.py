@@ -1,0 +1,207 @@
+"""The sweep: whatever the tables show to be due becomes a DBOS job, on any node that can do it."""
+
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+import structlog
+from dbos import DBOS, DBOSConfig, SetEnqueueOptions
+
+from dicom_node import workflow
+from dicom_node.settings import Role, Settings
+from dicom_node.store import files, retention
+from dicom_node.store.columns import UtcTime, now
+from dicom_node.store.database import Store, sqlite
+from dicom_node.store.tables import Delivery, Heartbeat, Study
+
+JOBS_FILE = "jobs.sqlite"
+WINDOW = 32  # jobs in a queue at once. The rest of a backlog costs nothing but its rows.
+BUSY_SECONDS, IDLE_SECONDS = 0.03, 0.5
+TIDY_SECONDS = 60
+DRAIN_SECONDS = 20
+SENDERS = 2  # for each destination and node
+ACTIVE = ["ENQUEUED", "PENDING"]
+ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    at_once: int  # on each node
+    due: tuple[sa.Select[Any], ...]  # study, time, and whether it yields to live work
+    job: Callable[..., None]
+    arguments: tuple[str, ...] = ()
+
+
+class Sweep:
+    def __init__(self, store: Store, settings: Settings, workflows: workflow.Workflows) -> None:
+        self._store, self._settings = store, settings
+        self._queues = _queues(settings, workflows)
+        unique = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+        self.node = unique if store.shared else "local"
+        self._stopping = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._repeat, args=[task], name=task.__name__, daemon=True)
+            for task in (self._dispatch, self._watch_nodes, self._tidy)
+        ]
+        self._pause = BUSY_SECONDS
+        self._started = time.monotonic()
+
+    @property
+    def running(self) -> bool:
+        return all(thread.is_alive() for thread in self._threads)
+
+    def start(self) -> None:
+        config: DBOSConfig = {
+            "name": "retinode",
+            "application_version": workflow.VERSION,
+            "executor_id": self.node,
+            "log_level": "WARNING",
+            "use_listen_notify": False,
+        }
+        if self._store.shared:
+            config["system_database_url"] = self._store.engine.url.render_as_string(False)
+        else:  # a job that a power cut loses is still due in our tables, so it needs no sync
+            config["system_database_url"] = "sqlite://"
+            config["system_database_engine"] = sqlite(self._store.folder / JOBS_FILE, "NORMAL")
+        self._beat()
+        DBOS(config=config)
+        DBOS.listen_queues([queue.name for queue in self._queues])
+        DBOS.launch()
+        for queue in self._queues:
+            DBOS.register_queue(
+                queue.name, worker_concurrency=queue.at_once, on_conflict="always_update"
+            )
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """Let running jobs finish. What is left is due as before, for whichever node runs next."""
+        self._stopping.set()
+        self._store.changed.set()
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join(DRAIN_SECONDS)
+        DBOS.destroy(workflow_completion_timeout_sec=DRAIN_SECONDS)
+
+    def _repeat(self, task: Callable[[], float]) -> None:
+        while not self._stopping.is_set():
+            try:
+                seconds = task()
+            except Exception:
+                log.exception("the sweep failed and will try again", task=task.__name__)
+                seconds = 2
+            self._stopping.wait(seconds)
+
+    def _dispatch(self) -> float:
+        """A finished job frees its place a moment after it says so, hence the short pauses."""
+        self._store.changed.clear()
+        horizon = {"horizon": now() + timedelta(seconds=IDLE_SECONDS)}
+        with self._store.engine.connect() as connection:
+            work = [
+                (queue, [row for due in queue.due for row in connection.execute(due, horizon)])
+                for queue in self._queues
+            ]
+        moment, active = now(), None
+        for queue, rows in work:
+            if due := {study: yields for study, at, yields in rows if at <= moment}:
+                active = _active_jobs() if active is None else active
+                for study, yields in due.items():
+                    _enqueue(queue, study, yields, active)
+                DBOS.wake_queue(queue.name)
+
+        coming = [
+            (at - now()).total_seconds() for _, rows in work for _, at, _ in rows if at > moment
+        ]
+        pause = min([self._pause if active is not None else IDLE_SECONDS, *coming])
+        woken = self._store.changed.wait(max(pause, 0))
+        self._pause = BUSY_SECONDS if woken else min(self._pause * 3, IDLE_SECONDS)
+        return 0.005
+
+    def _watch_nodes(self) -> float:
+        """DBOS resumes a node's jobs when that node returns. Here others take them if it does not."""
+        patience = self._settings.work.takeover_seconds
+        if not self._store.shared:
+            return patience
+        try:
+            self._beat()
+        except sa.exc.DBAPIError:
+            self._started = time.monotonic()  # the others could not beat either
+            raise
+        if time.monotonic() - self._started > patience / 3:
+            jobs = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
+            with self._store.writing() as session:
+                silent = Heartbeat.at < self._database_time() - timedelta(seconds=patience)
+                session.execute(sa.delete(Heartbeat).where(silent))
+                alive = set(session.scalars(sa.select(Heartbeat.node)))
+            if dead := {job.executor_id for job in jobs if job.executor_id} - alive:
+                log.warning("taking over the jobs of silent nodes", nodes=sorted(dead))
+                DBOS.recover_workflows(sorted(dead))
+        return patience / 6
+
+    def _beat(self) -> None:
+        if self._store.shared:
+            with self._store.writing() as session:
+                session.merge(Heartbeat(node=self.node, at=self._database_time()))
+
+    def _database_time(self) -> Any:
+        """One clock for all nodes."""
+        return sa.func.timezone("UTC", sa.func.now(), type_=sa.DateTime)
+
+    def _tidy(self) -> float:
+        ended = DBOS.list_workflows(status=ENDED, limit=5000, load_input=False, load_output=False)
+        DBOS.delete_workflows([job.workflow_id for job in ended])
+        days = self._settings.retention_days
+        more = days is not None and retention.purge(self._store, days)
+        return 0 if more or len(ended) == 5000 else min(TIDY_SECONDS, (days or 1) * 86400)
+
+
+def _queues(settings: Settings, workflows: workflow.Workflows) -> list[Queue]:
+    horizon = sa.bindparam("horizon", type_=UtcTime)
+
+    def studies(due: Any, *first: Any) -> sa.Select[Any]:
+        query = sa.select(Study.id, due, Study.backfill).where(due <= horizon)
+        return query.order_by(*first, due).limit(WINDOW + 2 * settings.work.studies_at_once)
+
+    queues = []
+    if Role.ANALYSE in settings.work.roles:
+        due = (studies(Study.analyse_at, Study.backfill),)
+        queues.append(Queue("analysis", settings.work.studies_at_once, due, workflows.analyse))
+    if Role.DELIVER in settings.work.roles:
+        either = studies(Study.publish_at), studies(Study.settle_at)
+        queues.append(Queue("reports", 2, either, workflows.report))
+        for name in (destination.name for destination in settings.destinations):
+            query = (
+                sa.select(Delivery.study_id, Delivery.due_at, Study.backfill)
+                .join(Study)
+                .where(Delivery.destination == name, Delivery.due_at <= horizon)
+                .order_by(Delivery.due_at)
+                .limit(WINDOW)
+            )
+            queue = f"delivery-{files.digest(name)[:12]}"
+            queues.append(Queue(queue, SENDERS, (query,), workflows.deliver, (name,)))
+    return queues
+
+
+def _active_jobs() -> set[str | None]:
+    jobs = DBOS.list_workflows(status=ACTIVE, load_input=False, load_output=False)
+    return {job.deduplication_id for job in jobs}
+
+
+def _enqueue(queue: Queue, study: int, yields: bool, active: set[str | None]) -> None:
+    """DBOS admits one job of a name at a time, whichever node asks."""
+    name = f"{workflow.VERSION}/{queue.name}/{study}"
+    if name not in active:
+        with SetEnqueueOptions(
+            deduplication_id=name, duplication_policy="return-existing", priority=1 + yields
+        ):
+            DBOS.enqueue_workflow(queue.name, queue.job, study, *queue.arguments)
