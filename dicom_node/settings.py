@@ -32,7 +32,6 @@ from dicom_node.delivery.settings import (
     PacsSettings,
     Text,
 )
-from dicom_node.intake.limits import MAX_STUDY_IMAGES
 from dicom_node.intake.settings import DicomSettings
 from dicom_node.worklist.settings import WebSettings
 from inference.findings import DmeRisk, Grade
@@ -98,7 +97,7 @@ class Route(Section):
 class WorkSettings(Section):
     roles: frozenset[Role] = Field(frozenset(Role), min_length=1)
     studies_at_once: int = Field(3, ge=1, le=64)
-    max_images_per_study: int = Field(MAX_STUDY_IMAGES, ge=1)
+    max_images_per_study: int = Field(200, ge=1)
     retry_max_seconds: float = Field(300, gt=0)
     takeover_seconds: float = Field(30, ge=2)
 

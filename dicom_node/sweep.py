@@ -128,7 +128,7 @@ class Sweep:
         return 0.005
 
     def _watch_nodes(self) -> float:
-        """DBOS resumes a node's jobs when that node returns. Here others take them if it does not."""
+        """DBOS resumes a node's jobs only when that node returns, so the others take them over."""
         patience = self._settings.work.takeover_seconds
         if not self._store.shared:
             return patience
