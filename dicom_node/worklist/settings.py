@@ -2,48 +2,51 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FilePath, HttpUrl, SecretStr, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+from dicom_node.delivery.settings import BaseUrl, Text
+from dicom_node.tls import ClientTls, ServerTls
 
 
 class OidcSettings(BaseModel):
     """Single sign-on. The provider must allow the redirect to `/login/oidc/callback`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
-    issuer: HttpUrl
-    client_id: str
+    issuer: BaseUrl
+    client_id: Text
     client_secret: SecretStr
-    ca_file: FilePath | None = None
-    scopes: str = "openid profile"
-    roles_claim: str = "roles"  # dots reach into nested claims: "realm_access.roles"
-    reader_roles: tuple[str, ...] = ("retinode-reader",)
-    admin_roles: tuple[str, ...] = ("retinode-admin",)
+    scope: str = "openid profile"
+    roles_claim: Text = "roles"  # dots reach into nested claims: "realm_access.roles"
+    reader_roles: tuple[Text, ...] = ("retinode-reader",)
+    admin_roles: tuple[Text, ...] = ("retinode-admin",)
+    other_hosts: tuple[Text, ...] = ()  # where the provider keeps its token endpoint or keys
+    tls: ClientTls = ClientTls()
 
 
 class WebSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
-    host: str = "127.0.0.1"
+    host: Text = "127.0.0.1"
     port: int = Field(8080, ge=0, le=65535)
-    cert_file: FilePath | None = None
-    key_file: FilePath | None = None
-    trusted_proxies: tuple[str, ...] = ("127.0.0.1", "::1")  # whose X-Forwarded-* are believed
+    tls: ServerTls | None = None
+    trusted_proxies: tuple[Text, ...] = ("127.0.0.1", "::1")  # whose X-Forwarded-* are believed
     idle_minutes: float = Field(30, gt=0)
     login_hours: float = Field(12, gt=0)
     oidc: OidcSettings | None = None
 
     @model_validator(mode="after")
-    def _certificate_has_its_key(self) -> Self:
-        if bool(self.cert_file) != bool(self.key_file):
-            raise ValueError("HTTPS needs both cert_file and key_file")
+    def _trusts_only_named_proxies(self) -> Self:
+        if "*" in self.trusted_proxies:
+            raise ValueError("trusted_proxies: name the proxies' addresses or networks, not *")
         return self
 
     def uvicorn_options(self) -> dict[str, Any]:
+        tls = self.tls
         return {
             "host": self.host,
             "port": self.port,
-            "ssl_certfile": self.cert_file,
-            "ssl_keyfile": self.key_file,
+            "ssl_context_factory": tls and (lambda *_: tls.context()),
             "forwarded_allow_ips": list(self.trusted_proxies),
             "access_log": False,
             "server_header": False,

@@ -1,0 +1,36 @@
+// The keyboard. A button with `data-key` is pressed by that key while it is on show.
+
+import { find, findAll } from "./dom.js";
+
+function nameOf(event) {
+  // By position, since some layouts need Shift for digits and all print something else with it.
+  const digit = event.code.match(/^Digit(\d)$/)?.[1];
+  return digit ?? (event.key.length === 1 ? event.key.toLowerCase() : event.key);
+}
+
+/** `bindings()` gives the present view's further keys. Only those repeat when held down. */
+export function listen(bindings) {
+  addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || find("dialog[open]")) return;
+    const { target } = event;
+    if (target.matches("input, textarea, select")) {
+      const done = event.key === "Enter" && !event.shiftKey && !event.isComposing;
+      if (!done && event.key !== "Escape") return;
+      event.preventDefault();
+      target.blur();
+      return;
+    }
+    if (target.matches("button, a") && event.key === "Enter") return;
+    const name = nameOf(event);
+    const button = findAll("[data-key]").find(
+      (each) => each.dataset.key === name && each.offsetParent && !each.closest(".pane:not(.active)"),
+    );
+    const bound = bindings()[name];
+    if (!bound && !button) return;
+    event.preventDefault();
+    if (bound) bound(event);
+    else if (!event.repeat) button.click();
+  });
+  // A clicked button must not keep the focus, or Enter would press it again.
+  addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
+}
