@@ -1,13 +1,15 @@
 """What every output is built from, and the one place that derives the outputs' UIDs."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, tzinfo
+from datetime import date, datetime, tzinfo
 from enum import StrEnum
 from functools import cached_property
 
 from pydicom import Dataset
+from pydicom.valuerep import DA, TM
 
 from inference.findings import (
     Algorithm,
@@ -40,7 +42,6 @@ COPIED_IF_PRESENT = (
     "IssuerOfPatientIDQualifiersSequence",
     "IssuerOfAccessionNumberSequence",
     "StudyDescription",
-    "TimezoneOffsetFromUTC",
 )
 
 
@@ -146,6 +147,10 @@ class Report:
         return self.status is ReportStatus.WITHDRAWN
 
     @property
+    def signer(self) -> Review | None:
+        return self.review if self.signed else None
+
+    @property
     def algorithm(self) -> Algorithm:
         """A study that straddles an upgrade names both versions."""
         versions = dict.fromkeys(source.algorithm.version for source in self.sources)
@@ -153,27 +158,47 @@ class Report:
         research = any(source.algorithm.for_research for source in self.sources)
         return Algorithm(", ".join(names), ", ".join(versions), research)
 
+    @property
+    def photographed(self) -> datetime | date | None:
+        """When the study was made, as exactly as its header says."""
+        day = DA(self.header.get("StudyDate") or "")
+        time = TM(self.header.get("StudyTime") or "")
+        if day is None or time is None:
+            return day and date(day.year, day.month, day.day)
+        zone = stated_zone(self.header) or self.zone
+        return datetime.combine(day, time, zone).astimezone(zone)
+
+    def on_site(self, moment: datetime) -> datetime:
+        return moment.astimezone(stated_zone(self.header) or self.zone)
+
     @cached_property
     def uid(self) -> str:
         """The SOP Instance UID of this version's SR."""
-        photos = [
-            (s.overlay_uid, f.status, f.reason, f.dr_grade, f.dme_risk, f.referable, f.flags)
-            for s in self.sources
-            for f in [s.findings]
-        ]
+        photos = [(source.overlay_uid, _verdict(source.findings)) for source in self.sources]
         review = self.review and (
             self.review.clinician,
             self.review.time.timestamp(),
             self.review.comment,
             self.review.other_finding,
+            sorted(self.review.readings.items()),
         )
         edition = self.version, self.status, self.issued.timestamp(), self.predecessor
         return derive_uid("report", edition, self.study, photos, review, self.institution)
 
     @property
+    def device_uid(self) -> str:
+        return derive_uid("device", self.algorithm)
+
+    @property
     def record_uid(self) -> str:
         """Names the report in an EHR: the same in every version, another for another patient."""
         return derive_uid("record", str(self.header.StudyInstanceUID), _patient(self.header))
+
+
+def stated_zone(header: Dataset) -> tzinfo | None:
+    offset = str(header.get("TimezoneOffsetFromUTC") or "").strip()
+    valid = re.fullmatch(r"[+-](0\d|1[0-4])[0-5]\d", offset)
+    return datetime.strptime(offset, "%z").tzinfo if valid else None
 
 
 def pdf_uid(report_uid: str) -> str:
@@ -194,6 +219,11 @@ def derive_uid(*inputs: object) -> str:
 
 def _patient(header: Dataset) -> tuple[str, str]:
     return str(header.get("PatientID") or ""), str(header.get("IssuerOfPatientID") or "")
+
+
+def _verdict(found: PhotoFindings) -> object:
+    grading = found.dr_grade, found.dme_risk, found.referable, list(found.flags)
+    return found.status, found.reason, grading, found.mm_per_pixel and f"{found.mm_per_pixel:.6g}"
 
 
 def _digest(lesions: Iterable[Lesion]) -> str:
