@@ -4,8 +4,13 @@ from typing import Annotated
 
 import typer
 
+from dicom_node.commands import users
 from dicom_node.commands.analyze import analyze
+from dicom_node.commands.check import check
+from dicom_node.commands.demo import demo
 from dicom_node.commands.evaluate import evaluate
+from dicom_node.commands.pull import pull
+from dicom_node.commands.serve import serve
 
 app = typer.Typer(
     name="retinode",
@@ -15,8 +20,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (analyze, evaluate):
+for command in (demo, serve, analyze, check, pull, evaluate):
     app.command()(command)
+app.add_typer(users.app, name="users")
 
 
 def _print_version(asked: bool) -> None:

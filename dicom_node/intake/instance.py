@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import cv2
 from pydicom import Dataset
 
 from dicom_node.intake import pixels
@@ -18,6 +19,7 @@ from inference.findings import PhotoFindings, Status
 from inference.photograph import Photograph, Pixels
 
 Frame = Callable[[], bytes | Pixels]
+COPY_TOLERANCE = 4  # levels by which two decoders' 4 x 4 averages may differ
 
 
 def read_photographs(path: Path) -> Iterator[Photograph | PhotoFindings]:
@@ -82,3 +84,12 @@ def pixel_digest(path: Path) -> str:
     with reading():
         check_bytes(path.stat().st_size)
         return hashlib.sha256(read_raw(path, pixels=True).get("PixelData") or b"").hexdigest()
+
+
+def look_alike(one: Path, other: Path, frame: int = 0) -> bool:
+    """Whether a frame of both is the same picture, perhaps recoded by an archive."""
+    a, b = (
+        cv2.resize(read_picture(path, frame), None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+        for path in (one, other)
+    )
+    return a.shape == b.shape and int(cv2.absdiff(a, b).max()) <= COPY_TOLERANCE

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 import imagecodecs
@@ -87,6 +87,12 @@ def _from_sixteen_bits(samples: Samples) -> Pixels:
 def plain_study_uid(path: Path) -> str:
     """The same for the same file in the same place, so that a second run repeats the first."""
     return stand_in_uid("StudyInstanceUID", f"{path.resolve()}\\{digest(path)}")
+
+
+def wrap_file(path: Path, study_uid: str, eye: Eye | None, number: int = 1) -> Dataset:
+    """Dated when the file was last written, the best that is known."""
+    written = datetime.fromtimestamp(path.stat().st_mtime, UTC).astimezone()
+    return wrap(read_plain(path), study_uid, eye, written, number)
 
 
 def wrap(

@@ -1,0 +1,1 @@
+"""`retinode demo`: a node, its peers and some patients, all thrown away afterwards."""

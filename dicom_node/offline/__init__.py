@@ -1,0 +1,1 @@
+"""`retinode analyze`: studies from files and folders, with no service."""
