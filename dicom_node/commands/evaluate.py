@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from inference.training.labels import Labelled
 
 
-def _share(value: float) -> float:
-    if not 0 < value <= 1:
-        raise typer.BadParameter(f"{value:g} is not above 0 and at most 1; for 95%, write 0.95")
+def _share(value: float | None) -> float | None:
+    if value is not None and not 0 < value <= 1:
+        raise typer.BadParameter(f"{value:g} is not above 0 and at most 1; write it like 0.95")
     return value
 
 
@@ -43,7 +43,10 @@ def evaluate(
         float, typer.Option(callback=_share, help="Suggest the threshold for this sensitivity.")
     ] = 0.95,
     threshold: Annotated[
-        float | None, typer.Option(help="Refer from this score.", show_default="the weights' own")
+        float | None,
+        typer.Option(
+            callback=_share, help="Refer from this score.", show_default="the weights' own"
+        ),
     ] = None,
     weights: Annotated[
         Path | None, typer.Option(exists=True, file_okay=False, help="A folder of other weights.")
@@ -63,7 +66,7 @@ def evaluate(
     ] = False,
 ) -> None:
     """Measure the model on labelled photographs, such as your own patients'."""
-    from inference.manifest import read_manifest
+    from inference.manifest import WeightsError, read_manifest
     from inference.options import Options
     from inference.training.evaluation import Checks, Evaluator, as_json, select
     from inference.training.evaluation_page import page
@@ -79,7 +82,7 @@ def evaluate(
         manifest = read_manifest(weights)
         about: dict[str, object] = {
             "model": f"{manifest.algorithm.name} {manifest.algorithm.version}",
-            "threshold": manifest.threshold if threshold is None else threshold,
+            "threshold": manifest.calibration.threshold if threshold is None else threshold,
         }
         checks = Checks(sensitivity, stability, unreadable, against_float32)
         evaluator = Evaluator(options, checks, _load, _track)
@@ -99,7 +102,7 @@ def evaluate(
         for path, text in files.items():
             path.write_text(text, encoding="utf-8")
             typer.echo(f"Wrote {path}")
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, WeightsError) as error:
         fail(str(error))
 
 

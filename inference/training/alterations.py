@@ -115,7 +115,7 @@ def _blurred(pixels: Pixels, sigma_over_height: float) -> np.ndarray:
     sigma = sigma_over_height * small.shape[0]
     weight = cv2.GaussianBlur(field, (0, 0), sigma)[..., None]
     soft = cv2.GaussianBlur(small * field[..., None], (0, 0), sigma) / weight.clip(1e-3)
-    return cv2.resize(soft, (pixels.shape[1], pixels.shape[0]))
+    return np.asarray(cv2.resize(soft, (pixels.shape[1], pixels.shape[0])))
 
 
 def _inside(pixels: Pixels, values: np.ndarray, random: Random) -> Pixels:

@@ -215,7 +215,7 @@ def _warnings(
     if referable and threshold is None:
         warnings.append(
             f"No threshold gives {sensitivity * 100:g}% sensitivity: "
-            "too many referable photographs have no score."
+            "too many referable photographs are ungradable. Ask for less with --sensitivity."
         )
     return warnings
 

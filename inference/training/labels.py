@@ -96,9 +96,8 @@ def read_mask(path: Path) -> NDArray[np.bool_]:
     stored = cv2.imread(str(path), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
     if stored is None:
         raise LabelsError(f"{path} is not a readable picture; save the mask as PNG")
-    if stored.ndim == 3:
-        stored = stored[..., 0] | stored[..., 1] | stored[..., 2]
-    return np.greater(stored, 0)
+    inked = np.greater(stored, 0)
+    return inked if inked.ndim == 2 else inked[..., 0] | inked[..., 1] | inked[..., 2]
 
 
 def _rows(source: Path) -> Iterator[tuple[int, dict[str, str]]]:

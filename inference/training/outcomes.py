@@ -48,6 +48,7 @@ class Outcome:
     findings: PhotoFindings  # without its regions, which would not fit in memory for an archive
     counts: Counter[LesionKind] = field(default_factory=Counter)
     candidates: Counter[LesionKind] = field(default_factory=Counter)
+    referred_by_lesions: bool = False  # and so at any threshold
     seconds: float | None = None
     overlaps: Mapping[LesionKind, Overlap] = field(default_factory=dict)
     pixel_counts: Mapping[LesionKind, Counts] = field(default_factory=dict)
@@ -159,7 +160,8 @@ def _examine(
 def _outcome(row: Labelled, findings: PhotoFindings) -> Outcome:
     readings = tuple(replace(reading, lesions=()) for reading in findings.second_readings)
     light = replace(findings, lesions=(), disc_region=None, second_readings=readings)
-    return Outcome(row, light, _counted(scored(findings)))
+    beyond_mild = any(each.kind is not LesionKind.MICROANEURYSM for each in findings.lesions)
+    return Outcome(row, light, _counted(scored(findings)), referred_by_lesions=beyond_mild)
 
 
 def _counted(lesions: Iterable[Lesion]) -> Counter[LesionKind]:

@@ -117,14 +117,15 @@ def at_threshold(
         return Measure(f"suggested.{key}", bootstrap.share(answers))
 
     def referred(outcome: Outcome) -> bool:
-        return (outcome.findings.referable_score or 0) >= (threshold or math.inf)
+        score = _deciding_score(outcome) or 0
+        return outcome.referred_by_lesions or score >= (threshold or math.inf)
 
     def cleared(outcome: Outcome) -> bool:
         return outcome.graded and not referred(outcome)
 
     return Table.listing(
         f"Suggested threshold for {wanted * 100:g}% sensitivity: {threshold}",
-        "By the score alone, on the photographs that chose it. Confirm it on others with "
+        "On the photographs that chose it. Confirm it on others with "
         "--threshold, then set threshold under [inference].",
         {
             "Sensitivity: grades 2 to 4 referred": share("sensitivity", REFERABLE, referred),
@@ -135,7 +136,9 @@ def at_threshold(
 
 
 def suggested_threshold(outcomes: Outcomes, sensitivity: float) -> float | None:
-    scores = [o.findings.referable_score for o in outcomes if o.true_grade in REFERABLE]
+    """By the score alone: leaning on lesions could suggest a threshold that no score reaches,
+    and clear the proliferative eyes that show none."""
+    scores = [_deciding_score(o) for o in outcomes if o.true_grade in REFERABLE]
     return metrics.threshold_for(sensitivity, scores)
 
 
@@ -190,8 +193,8 @@ def anatomy(outcomes: Outcomes, bootstrap: Bootstrap) -> Table:
 def stability(outcomes: Outcomes, bootstrap: Bootstrap, altered: Altered) -> Table:
     def row(name: str) -> list[Measure]:
         pairs = list(zip(outcomes, altered[name], strict=True))
-        referral = [new and referral_changed(old, new) for old, new in pairs]
-        gradable = [new and old.graded != new.graded for old, new in pairs]
+        referral = [referral_changed(old, new) if new else None for old, new in pairs]
+        gradable = [old.graded != new.graded if new else None for old, new in pairs]
         moved = [abs(new.counts.total() - old.counts.total()) if new else 0 for old, new in pairs]
         change = bootstrap.estimate(
             metrics.ratio(moved, [old.counts.total() for old in outcomes]),
@@ -216,9 +219,9 @@ def unreadable(outcomes: Outcomes, altered: Altered) -> Table:
         # Pictures made from one photograph are resampled together.
         owners = [o.labelled.patient or o.labelled.path for o in outcomes]
         bootstrap = Bootstrap(owners * len(names))
-        made = [outcome for name in names for outcome in altered[name]]
+        made = [o.decision if o else None for name in names for o in altered[name]]
         return [
-            Measure(f"{key}.{each}", bootstrap.share([o and o.decision is each for o in made]))
+            Measure(f"{key}.{each}", bootstrap.share([d is each if d else None for d in made]))
             for each in Decision
         ]
 
@@ -246,6 +249,11 @@ def referral_curves(outcomes: Outcomes) -> tuple[metrics.Curve, metrics.Curve]:
         [o.true_grade in REFERABLE for o in scored],
         [o.findings.referable_score or 0 for o in scored],
     )
+
+
+def _deciding_score(outcome: Outcome) -> float | None:
+    """An ungradable photograph needs plain lesions too, so no threshold is sure to refer it."""
+    return None if outcome.decision is Decision.UNGRADABLE else outcome.findings.referable_score
 
 
 def _has_roc_point(outcome: Outcome) -> bool:

@@ -95,6 +95,14 @@ def test_the_suggested_threshold_comes_with_its_cost():
     assert list(values(table).values()) == [0.75, 0.5, 0.4]
 
 
+def test_no_threshold_is_promised_to_refer_an_ungradable_eye_or_clear_a_marked_one():
+    marked = replace(outcome(0, graded(2, 0.1)), referred_by_lesions=True)
+    outcomes = [outcome(2, ungradable(None, 0.9)), outcome(2, graded(2, 0.6)), marked]
+    assert screening_measures.suggested_threshold(outcomes, 1) is None
+    table = screening_measures.at_threshold(outcomes, strangers(outcomes), 0.5, 0.5)
+    assert list(values(table).values()) == [0.5, 0, 0]
+
+
 def test_a_patient_is_cleared_only_with_both_eyes_readable():
     clear = graded(0, fovea=(1, 1))
     studies = {
