@@ -16,6 +16,7 @@ import numpy as np
 import skimage.data
 from pydicom import Dataset, config, uid
 
+from dicom_node.demo.simulation import with_lesions
 from dicom_node.intake.plain import wrap
 from inference.findings import Eye
 
@@ -51,6 +52,13 @@ def retina(eye="L"):
 @cache
 def blurred(eye="L"):
     return jpeg(cv2.GaussianBlur(retina_pixels(eye), (0, 0), 18))
+
+
+@cache
+def diseased(eye="L"):
+    """Referable, and urgently: the demo's simulated haemorrhages and exudates."""
+    left = with_lesions(retina_pixels("L"), severe=True)
+    return jpeg(left if eye == "L" else left[:, ::-1])
 
 
 def jpeg(pixels, quality=95):

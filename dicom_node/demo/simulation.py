@@ -26,7 +26,7 @@ COTTON_WOOL_SPOT = _Look((1.08, 1.50, 1.62), (10.0, 14.0), lobes=7, softness=5.0
 
 
 def with_lesions(healthy: Pixels, severe: bool) -> Pixels:
-    """Severe: bleeding in every quadrant and a ring of exudate by the fovea. Otherwise a few dots."""
+    """Severe: bleeding all round, and a ring of exudate by the fovea. Otherwise a few dots."""
     chance = np.random.default_rng(7 + severe)
     picture = healthy.astype(np.float32)
 

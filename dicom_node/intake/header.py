@@ -4,14 +4,14 @@ import hashlib
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from pydicom import DataElement, Dataset, FileDataset, FileMetaDataset, config, uid
 from pydicom.charset import decode_bytes
-from pydicom.datadict import DicomDictionary, tag_for_keyword
+from pydicom.datadict import DicomDictionary
 from pydicom.dataelem import RawDataElement
 from pydicom.errors import BytesLengthException
 from pydicom.filereader import read_dataset, read_partial, read_preamble
@@ -62,7 +62,7 @@ def read_header(path: Path) -> Dataset:
     absent, and Laterality is absent.
     """
     with reading():
-        return repair(read_raw(path, pixels=False), path)
+        return _repair(read_raw(path, pixels=False), path)
 
 
 def eye_of(header: Dataset) -> Eye | None:
@@ -120,13 +120,12 @@ def _check_inflated_size(file: BinaryIO) -> None:
             check_bytes(size)
 
 
-def repair(raw: FileDataset, path: Path, only: Collection[int] | None = None) -> Dataset:
-    """A mended copy of the header, or of `only` these tags of it."""
+def _repair(raw: FileDataset, path: Path) -> Dataset:
     declared = raw.get("SpecificCharacterSet") or ""
     terms, encodings = character_set(
         declared if isinstance(declared, str) else "\\".join(declared), list(_texts(raw))
     )
-    header = _mended(raw, encodings, only)
+    header = _mended(raw, encodings)
     if any(terms):
         header.SpecificCharacterSet = terms
     for keyword in ALWAYS_PRESENT:
@@ -164,11 +163,11 @@ def _texts(raw: Dataset) -> Iterator[bytes]:
             yield element.value
 
 
-def _mended(raw: Dataset, encodings: list[str], only: Collection[int] | None = None) -> Dataset:
+def _mended(raw: Dataset, encodings: list[str]) -> Dataset:
     mended = Dataset()
     for element, vr, multiplicity, keyword in _known(raw):
         tag = element.tag
-        if keyword == "SpecificCharacterSet" or (only is not None and int(tag) not in only):
+        if keyword == "SpecificCharacterSet":
             continue
         if vr == "SQ":
             items = [_mended(item, encodings) for item in _items(raw, tag)]
@@ -256,7 +255,3 @@ def stand_in_uid(keyword: str, seed: str) -> uid.UID:
 def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def tags(*keywords: str) -> frozenset[int]:
-    return frozenset(filter(None, map(tag_for_keyword, keywords)))

@@ -1,16 +1,16 @@
 """A study as one line of JSON."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from dicom_node.offline.studies import File, Study
 from inference.findings import (
     Algorithm,
     EyeFindings,
-    LesionKind,
     PhotoFindings,
     Point,
+    SecondReading,
     Status,
 )
 
@@ -68,19 +68,12 @@ def _photos(file: File) -> Iterator[dict[str, Any]]:
             "disc": _point(photo.disc) if graded else None,
             "fovea": _point(photo.fovea) if graded else None,
             "flags": photo.flags,
-        } | _engine(photo)
-
-
-def _engine(photo: PhotoFindings) -> dict[str, Any]:
-    return {
-        "engine": {
-            "name": reading.algorithm.name,
-            "version": reading.algorithm.version,
-            "for_research": reading.algorithm.for_research,
-            "lesions": [kind for kind in LesionKind if kind in reading.kinds],
+            "engine": next(map(_engine, photo.second_readings), None),
         }
-        for reading in photo.second_readings
-    }
+
+
+def _engine(reading: SecondReading) -> dict[str, Any]:
+    return {**asdict(reading.algorithm), "lesions": reading.kinds}
 
 
 def _point(point: Point | None) -> list[int] | None:
