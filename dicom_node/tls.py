@@ -1,11 +1,9 @@
 """TLS for the connections that the node opens and for those that it accepts."""
 
 import ssl
-from typing import Any, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, FilePath, model_validator
-
-HANDSHAKE_SECONDS = 10
 
 
 class ClientTls(BaseModel):
@@ -40,7 +38,7 @@ class ServerTls(BaseModel):
     client_ca_file: FilePath | None = None  # if set, callers need a certificate from this CA
 
     def context(self) -> ssl.SSLContext:
-        context = _LateHandshakeContext(ssl.PROTOCOL_TLS_SERVER)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         _load_identity(context, self.certificate_file, self.key_file)
         if self.client_ca_file:
             context.load_verify_locations(self.client_ca_file)
@@ -51,17 +49,6 @@ class ServerTls(BaseModel):
     def _files_load(self) -> Self:
         _try_loading(self)
         return self
-
-
-class _LateHandshakeContext(ssl.SSLContext):
-    """Shakes hands at the first read, in the connection's own thread.
-
-    pynetdicom wraps sockets in its accept loop, where one silent caller would block all others.
-    """
-
-    def wrap_socket(self, sock: Any, *_: Any, **__: Any) -> ssl.SSLSocket:
-        sock.settimeout(HANDSHAKE_SECONDS)
-        return super().wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
 
 
 def _load_identity(context: ssl.SSLContext, certificate: FilePath, key: FilePath | None) -> None:

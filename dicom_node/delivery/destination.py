@@ -44,6 +44,15 @@ class Parcel:
     files: Mapping[ObjectKind, Sequence[Path]]  # the version's DICOM objects
     pdf: Callable[[], bytes]  # called only for a destination that takes it
 
+    @property
+    def patient_id(self) -> str:
+        return str(self.report.header.get("PatientID") or "").strip()
+
+    def require_patient_id(self) -> str:
+        if not self.patient_id:
+            raise Held("the photographs have no patient ID: send them again with one")
+        return self.patient_id
+
     def files_of(self, kinds: Collection[ObjectKind]) -> list[Path]:
         return [path for kind in ObjectKind if kind in kinds for path in self.files.get(kind, ())]
 

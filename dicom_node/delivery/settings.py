@@ -100,6 +100,7 @@ class FhirSettings(DestinationSettings):
     patient_id_system: Text | None = None
     issuers: dict[str, Text] = {}  # IssuerOfPatientID -> identifier system
     accession_system: Text | None = None  # narrows the search for the order
+    pdf: bool = True  # attach the PDF report
 
     token: SecretStr | None = None
     client_id: Text | None = None
@@ -131,3 +132,4 @@ class Hl7Settings(DestinationSettings):
     receiving_application: str = ""
     receiving_facility: str = ""
     assigning_authority: str = ""  # PID-3.4, when the photographs name no issuer
+    pdf: bool = False  # embed the PDF report

@@ -17,7 +17,11 @@ indexSearchParameterBundle(readJson("fhir/r4/search-parameters.json"));
 const router = new FhirRouter();
 const repository = new MemoryRepository();
 const validator = new Fhir();
-const capabilities = { resourceType: "CapabilityStatement", fhirVersion: "4.0.1" };
+const capabilities = {
+  resourceType: "CapabilityStatement",
+  fhirVersion: "4.0.1",
+  rest: [{ mode: "server", interaction: [{ code: "transaction" }] }],
+};
 
 function faults(resource) {
   const found = validator
@@ -37,14 +41,16 @@ async function answer({ method, url, headers }, body) {
   if (url.startsWith("/fhir/metadata")) return [200, capabilities];
   const request = makeSimpleRequest(method, url.replace(/^\/fhir\/?/, ""), body);
   const [outcome, resource] = await router.handleRequest({ ...request, headers }, repository);
-  return [getStatus(outcome), resource ?? outcome];
+  const status = getStatus(outcome);
+  const location = status === 201 && { Location: `${resource.resourceType}/${resource.id}` };
+  return [status, resource ?? outcome, location];
 }
 
 createServer(async (request, response) => {
   const chunks = [];
   for await (const chunk of request) chunks.push(chunk);
   const text = Buffer.concat(chunks).toString();
-  const [status, body] = await answer(request, text ? JSON.parse(text) : undefined);
-  response.writeHead(status, { "Content-Type": "application/fhir+json" });
+  const [status, body, headers] = await answer(request, text ? JSON.parse(text) : undefined);
+  response.writeHead(status, { "Content-Type": "application/fhir+json", ...headers });
   response.end(JSON.stringify(body));
 }).listen(Number(process.argv[2]), "127.0.0.1", () => console.log("listening"));

@@ -1,0 +1,103 @@
+"""A DICOM association with a PACS."""
+
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from ssl import SSLContext
+from typing import Any
+
+from pynetdicom import AE, evt
+from pynetdicom.association import Association
+from pynetdicom.presentation import PresentationContext
+
+from dicom_node.delivery.destination import DeliveryError, Refused, TryLater
+from dicom_node.delivery.network import CLIENT_CERTIFICATE_HINT, connect, unreachable
+from dicom_node.delivery.settings import PacsSettings
+from dicom_node.tls import ClientTls
+
+
+@contextmanager
+def associate(
+    pacs: PacsSettings,
+    own_ae_title: str,
+    contexts: Sequence[PresentationContext],
+    ext_neg: Sequence[Any] = (),
+    evt_handlers: Sequence[Any] = (),
+) -> Iterator[Association]:
+    """An established association, or a `DeliveryError` that says what to fix."""
+    assert pacs.host and pacs.port and pacs.ae_title
+    ae = AE(pacs.calling_ae_title or own_ae_title)
+    ae.connection_timeout = ae.acse_timeout = ae.dimse_timeout = pacs.timeout_seconds
+    ae.network_timeout = None  # it counts only what is received, and would cut a long upload short
+    tls = _context(pacs.tls) if pacs.tls else None
+    opened = []
+
+    def tune(event: evt.Event) -> None:
+        opened.append(True)
+        _set_option(event, socket.TCP_NODELAY)
+        _socket(event).settimeout(pacs.timeout_seconds)  # or a peer that stops reading hangs us
+
+    handlers = [(evt.EVT_CONN_OPEN, tune), (evt.EVT_DATA_SENT, _acknowledge_at_once), *evt_handlers]
+    try:
+        association = ae.associate(
+            pacs.host,
+            pacs.port,
+            list(contexts),
+            pacs.ae_title,
+            ext_neg=list(ext_neg),
+            tls_args=(tls, pacs.host) if tls else None,
+            evt_handlers=handlers,
+        )
+        if not opened:  # pynetdicom keeps the reason to itself: find it out
+            connect(pacs.host, pacs.port, tls, pacs.timeout_seconds).close()
+    except OSError as error:
+        raise unreachable(f"{pacs.host}:{pacs.port}", error) from error
+    if not association.is_established:
+        raise _why_not(association, pacs)
+    try:
+        yield association
+    finally:
+        association.release()
+
+
+def _why_not(association: Association, pacs: PacsSettings) -> DeliveryError:
+    peer = f"{pacs.ae_title} at {pacs.host}:{pacs.port}"
+    if association.is_rejected and (answer := association.acceptor.primitive):
+        advice = (
+            f"check ae_title, and register {association.requestor.ae_title} with this"
+            " machine's address in the PACS"
+            if answer.result == 1  # PS3.8 9.3.4: permanent
+            else "it is busy"
+        )
+        return TryLater(f"{peer} rejected the association ({answer.reason_str}): {advice}")
+    if association.rejected_contexts:
+        names = {each.abstract_syntax.name for each in association.rejected_contexts}
+        return Refused(f"{peer} does not accept {', '.join(sorted(names))}: enable it in the PACS")
+    hint = CLIENT_CERTIFICATE_HINT if pacs.tls else "if it needs TLS, add a tls table"
+    return TryLater(f"{peer} did not answer in DICOM: check that this is its DICOM port; {hint}")
+
+
+@cache
+def _context(tls: ClientTls) -> SSLContext:
+    return tls.context()
+
+
+def _acknowledge_at_once(event: evt.Event) -> None:
+    """DCMTK writes an answer in pieces, and holds each back until the last is acknowledged.
+
+    Linux delays that by 40 ms unless told otherwise, and forgets being told at each send.
+    """
+    if hasattr(socket, "TCP_QUICKACK"):
+        _set_option(event, socket.TCP_QUICKACK)
+
+
+def _set_option(event: evt.Event, option: int) -> None:
+    with suppress(OSError):  # the peer has hung up, which the next read reports
+        _socket(event).setsockopt(socket.IPPROTO_TCP, option, 1)
+
+
+def _socket(event: evt.Event) -> socket.socket:
+    transport = event.assoc.dul.socket
+    assert transport and transport.socket
+    return transport.socket
