@@ -1,10 +1,11 @@
 """A PACS as a source: C-FIND with C-GET or C-MOVE, or QIDO-RS with WADO-RS."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 from pydicom import Dataset, config
@@ -100,11 +101,12 @@ class DimseArchive:
     def retrieve(self, study: str, series: str, instances: Sequence[str]) -> None:
         uids = dict(zip(UID_OF.values(), (study, series, "\\".join(instances)), strict=True))
         identifier = _identifier("IMAGE", uids)
-        status = self._move(identifier, self.move) if self.move else self._get(identifier)
-        if status != 0:
-            raise Incomplete(f"the PACS did not send every image (0x{status:04X})")
+        if self.move:
+            self._move(identifier, self.move)
+        else:
+            self._get(identifier)
 
-    def _get(self, identifier: Dataset) -> int:
+    def _get(self, identifier: Dataset) -> None:
         # A context for each syntax lets the PACS send every image as it holds it.
         contexts = [
             build_context(each, syntax)
@@ -120,16 +122,18 @@ class DimseArchive:
         ) as association:
             if all(each.abstract_syntax != GET for each in association.accepted_contexts):
                 raise Refused("the PACS does not offer C-GET: use C-MOVE, with --move-port")
-            return _final_status(list(association.send_c_get(identifier, GET)), "C-GET")
+            status = _final_status(list(association.send_c_get(identifier, GET)), "C-GET")
+        _require_all(status, "check its log, and dicom.max_object_megabytes")
 
-    def _move(self, identifier: Dataset, to: MoveTo) -> int:
+    def _move(self, identifier: Dataset, to: MoveTo) -> None:
         with associate(self.pacs, self.own_ae_title, [build_context(MOVE)]) as association:
             status = _final_status(
                 list(association.send_c_move(identifier, to.ae_title, MOVE)), "C-MOVE"
             )
+        advice = f"check that the PACS knows {to.ae_title} at this machine's port {to.port}"
         if status == MOVE_DESTINATION_UNKNOWN:
-            raise Refused(f"register {to.ae_title}, this machine and port {to.port} in the PACS")
-        return status
+            raise Refused(advice)
+        _require_all(status, advice)
 
     def _store(self, event: Any) -> int:
         sop_class, instance = (
@@ -148,19 +152,13 @@ class WebArchive:
     spool: Spool
 
     def find(self, level: str, keys: Mapping[str, str]) -> list[Match]:
-        """Pages until one brings nothing new, since a server may cap pages without saying so."""
         keys = {UID_OF[level]: "", **keys}
-        parents = [keys[each] for each in UID_OF.values() if keys.get(each)]
+        path = _path([keys[each] for each in UID_OF.values() if keys.get(each)])
         query = {key: value for key, value in keys.items() if value and key not in UID_OF.values()}
-        query |= {"includefield": ",".join(map(_tag, keys)), "limit": str(QIDO_PAGE)}
-        found: dict[str, Match] = {}
-        offset = 0
-        while True:
-            page = self._page(_path(parents), query | {"offset": str(offset)}, list(keys))
-            if all(each[UID_OF[level]] in found for each in page):
-                return list(found.values())
-            found |= {each[UID_OF[level]]: each for each in page}
-            offset += len(page)
+        found = self._pages(path, query, list(keys))
+        # Orthanc 1.10 does not undo percent-encoding, so a value that needs it matches nothing.
+        loose = {key: re.sub(r"[^\w.-]+", "*", text, flags=re.ASCII) for key, text in query.items()}
+        return found if found or loose == query else self._pages(path, loose, list(keys))
 
     def retrieve(self, study: str, series: str, instances: Sequence[str]) -> None:
         accept = {"Accept": f"{MEDIA_TYPE}; transfer-syntax=*"}
@@ -172,9 +170,22 @@ class WebArchive:
             except httpx.RequestError as error:
                 raise unreachable(self.client.base_url.netloc.decode(), error) from None
 
-    def _page(self, path: str, query: Mapping[str, str], keys: Sequence[str]) -> list[Match]:
-        accept = {"Accept": "application/dicom+json"}
-        response = request(self.client, "GET", path, params=query, headers=accept)
+    def _pages(self, path: str, query: Match, keys: Sequence[str]) -> list[Match]:
+        """Until one brings nothing new, since a server may cap pages without saying so."""
+        query = query | {"includefield": ",".join(map(_tag, keys)), "limit": str(QIDO_PAGE)}
+        url = f"{path}?{urlencode(query, safe='*?,', quote_via=quote)}"
+        found: dict[tuple[str, ...], Match] = {}
+        offset = 0
+        while True:
+            page = self._page(f"{url}&offset={offset}", keys)
+            matches = {tuple(each.values()): each for each in page}
+            if matches.keys() <= found.keys():
+                return list(found.values())
+            found |= matches
+            offset += len(page)
+
+    def _page(self, url: str, keys: Sequence[str]) -> list[Match]:
+        response = request(self.client, "GET", url, headers={"Accept": "application/dicom+json"})
         require_success(response, "a QIDO-RS query")
         try:
             return [
@@ -219,6 +230,11 @@ def _final_status(responses: Sequence[tuple[Dataset, object]], service: str) -> 
             " check its log, and that this node may query and retrieve"
         )
     return int(status)
+
+
+def _require_all(status: int, advice: str) -> None:
+    if status != 0:
+        raise Incomplete(f"the PACS did not send every image (0x{status:04X}): {advice}")
 
 
 def _text(value: object) -> str:

@@ -25,7 +25,7 @@ from dicom_node.intake.spool import Refused, Spool
 from dicom_node.store.columns import now
 from dicom_node.store.database import Store
 from dicom_node.store.tables import Heartbeat, Image, Study
-from structured_reports.composite import MANUFACTURER
+from structured_reports.wording import PRODUCT
 
 BACKLOG_STUDIES = 32  # enough to fill a GPU's batches
 INSTANCES_AT_ONCE = 100  # a list of UIDs must fit one data element
@@ -116,7 +116,7 @@ class Pull:
         done = self._done(study)
         missing = {}
         for series in self.archive.find("SERIES", keys | {"Modality": "", "Manufacturer": ""}):
-            ours = series["Manufacturer"] == MANUFACTURER
+            ours = series["Manufacturer"] == PRODUCT
             if not ours and self.search.may_hold_photographs(series["Modality"]):
                 uid = series["SeriesInstanceUID"]
                 query = keys | {"SeriesInstanceUID": uid, "SOPClassUID": ""}
