@@ -2,17 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-import cv2
 import structlog
-from inference.manifest import read_manifest
-from inference.options import Options
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_node import metrics
 from dicom_node.intake.header import read_header
-from dicom_node.intake.instance import read_picture
-from dicom_node.settings import Settings
+from dicom_node.intake.instance import look_alike
+from dicom_node.settings import Settings, SettingsError
 from dicom_node.store import audit
 from dicom_node.store.columns import now
 from dicom_node.store.database import Store
@@ -20,10 +17,11 @@ from dicom_node.store.tables import Exclusion, Image, Photo, Study
 from dicom_node.study import identity, objects, state
 from dicom_node.worker import Worker, WorkerError
 from inference.findings import Status
+from inference.manifest import WeightsError, read_manifest
+from inference.options import Options
 from structured_reports.report import Source
 
 BATCH = 16
-COPY_TOLERANCE = 4  # levels by which two decoders' 4 x 4 averages may differ
 
 log = structlog.get_logger()
 
@@ -32,7 +30,10 @@ class Model:
     """The worker process, on a node that analyses."""
 
     def __init__(self, options: Options) -> None:
-        self.algorithm = read_manifest(options.weights).algorithm
+        try:
+            self.algorithm = read_manifest(options.weights).algorithm
+        except WeightsError as error:
+            raise SettingsError(f"inference.weights: {error}") from None
         self.worker = Worker(options)
 
 
@@ -57,6 +58,7 @@ def analyse(store: Store, settings: Settings, model: Model | None, study_id: int
             analysed[image.id] = [
                 Photo(
                     frame=frame,
+                    current=True,
                     status=findings.status,
                     findings=findings,
                     algorithm=model.algorithm,
@@ -138,15 +140,7 @@ def _original(
             return other
         # Only what the worker has survived is decoded in this process.
         decodable = ours and statuses <= {Status.GRADED, Status.UNGRADABLE} and not other.purged
-        if decodable and all(_look_alike(store, image, other, n) for n in range(len(ours))):
+        paths = store.path(image.path), store.path(other.path)
+        if decodable and all(look_alike(*paths, frame) for frame in range(len(ours))):
             return other
     return None
-
-
-def _look_alike(store: Store, one: Image, other: Image, frame: int) -> bool:
-    a, b = (
-        cv2.resize(picture, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
-        for image in (one, other)
-        for picture in [read_picture(store.path(image.path), frame)]
-    )
-    return a.shape == b.shape and int(cv2.absdiff(a, b).max()) <= COPY_TOLERANCE
