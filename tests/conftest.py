@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.peers.fixtures"]
+
 
 @pytest.fixture(scope="session")
 def fundus_data():

@@ -1,0 +1,36 @@
+"""Retinode's own lesion engine: the only one calibrated for grading."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inference.field import Field
+from inference.findings import Lesion, LesionKind
+from inference.lesions import Maps, find_lesions
+from inference.manifest import Manifest
+from inference.runtimes import Runtime
+
+
+@dataclass(frozen=True, slots=True)
+class Detection:
+    lesions: tuple[Lesion, ...]
+    maps: Maps  # valid until this thread's next detection
+    grade_logits: NDArray[np.float32]
+
+
+class DefaultEngine:
+    kinds = tuple(LesionKind)
+
+    def __init__(self, runtime: Runtime, manifest: Manifest) -> None:
+        self.algorithm = manifest.algorithm
+        self._runtime, self._mask_logits = runtime, manifest.calibration.mask_logits
+
+    def find(self, field: Field) -> tuple[Lesion, ...]:
+        return self.detect(field).lesions
+
+    def detect(self, field: Field) -> Detection:
+        folded, peaks, grade_logits = self._runtime.run("lesions", field.canvas, field.inside)
+        maps = Maps(folded, peaks)
+        lesions = find_lesions(maps, field.placement, self.kinds, self._mask_logits)
+        return Detection(lesions, maps, grade_logits)

@@ -1,0 +1,133 @@
+"""A photograph's grade and its lesions, settled together."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inference.findings import (
+    REFERABLE_GRADE,
+    DmeRisk,
+    Flag,
+    Grade,
+    Lesion,
+    LesionKind,
+    PhotoFindings,
+    Point,
+    Region,
+    Status,
+)
+from inference.lesions import DISC, LOGITS, PROBABILITIES, Maps
+from inference.manifest import Calibration
+
+DME_DISTANCE = 1.0  # disc diameters from the fovea
+MACULAR_DISTANCE = 2.0
+MACULAR_KINDS = (LesionKind.HAEMORRHAGE, LesionKind.HARD_EXUDATE)
+
+
+def gather_evidence(maps: Maps, *grade_logits: NDArray[np.float32]) -> NDArray[np.float64]:
+    """For each kind its extent and its strongest sign, then both networks' grade logits.
+
+    All of it varies smoothly with the picture, so that no threshold can flip a referral.
+    """
+    counts = np.stack([np.bincount(cells.ravel(), minlength=256) for cells in maps.peaks[:DISC]])
+    extent = np.log1p(counts @ PROBABILITIES**2)
+    strongest = LOGITS[maps.peaks[:DISC].max(axis=(1, 2))].clip(-4, 4) / 2
+    return np.concatenate([extent, strongest, *grade_logits])
+
+
+def grade_logits(evidence: NDArray[np.float64], calibration: Calibration) -> NDArray[np.float64]:
+    """For grade 1 or worse, 2 or worse, 3 or worse, and 4."""
+    return np.asarray(calibration.grader) @ np.append(evidence, 1)
+
+
+def settle(
+    photo: PhotoFindings,
+    candidates: Sequence[Lesion],
+    evidence: NDArray[np.float64],
+    calibration: Calibration,
+    threshold: float,
+) -> PhotoFindings:
+    """The lesions reported set the grade's floor; the whole photograph's score can only raise it."""
+    logits = grade_logits(evidence, calibration)
+    _, score, severe, proliferative = map(_probability, logits)
+    # A faint mark counts in an eye that is plainly diseased, and not in one that looks healthy.
+    context = float(logits[1]) - _logit(calibration.threshold)
+    weighed = (_in_context(lesion, context) for lesion in candidates)
+    lesions = tuple(lesion for lesion in weighed if lesion.confidence >= 0.5)
+    whole = Grade.NONE
+    if score >= threshold:
+        whole = Grade.SEVERE if severe >= calibration.severe else REFERABLE_GRADE
+        whole = Grade.PROLIFERATIVE if proliferative >= calibration.proliferative else whole
+    photo = replace(photo, referable_score=score)
+    if photo.status is Status.UNGRADABLE:
+        plain = _floor(lesions) >= REFERABLE_GRADE and whole >= REFERABLE_GRADE
+        return replace(photo, referable=plain or None)
+    return _with_lesions(photo, lesions, whole)
+
+
+def without_lesions(photo: PhotoFindings, indexes: Collection[int]) -> PhotoFindings:
+    """A reader's rejections. The grade stays: changing that is the reader's own, explicit act."""
+    if not indexes or photo.dr_grade is None:
+        return photo
+    kept = tuple(lesion for n, lesion in enumerate(photo.lesions) if n not in indexes)
+    return _with_lesions(photo, kept, photo.dr_grade)
+
+
+def _in_context(lesion: Lesion, context: float) -> Lesion:
+    if lesion.kind is LesionKind.MICROANEURYSM:
+        shift = min(context, 0)
+    else:
+        shift = 0 if context >= 0 else 3 * context - 3
+    return replace(lesion, confidence=_probability(_logit(lesion.confidence) + shift))
+
+
+def _with_lesions(photo: PhotoFindings, lesions: tuple[Lesion, ...], whole: Grade) -> PhotoFindings:
+    grade = max(_floor(lesions), whole)
+    flags = [flag for flag in photo.flags if flag is not Flag.GRADE_WITHOUT_LESIONS]
+    if grade and not lesions:
+        flags.append(Flag.GRADE_WITHOUT_LESIONS)
+    risk = involved = None
+    if photo.fovea and photo.disc_diameter:
+        fovea, unit = photo.fovea, photo.disc_diameter
+        exudates = [each.region for each in lesions if each.kind is LesionKind.HARD_EXUDATE]
+        risk = DmeRisk.AWAY_FROM_FOVEA if exudates else DmeRisk.NO_EXUDATE
+        if any(_within(region, fovea, DME_DISTANCE * unit) for region in exudates):
+            risk = DmeRisk.NEAR_FOVEA
+        involved = any(
+            each.kind in MACULAR_KINDS and _within(each.region, fovea, MACULAR_DISTANCE * unit)
+            for each in lesions
+        )
+    return replace(
+        photo,
+        lesions=lesions,
+        dr_grade=grade,
+        referable=grade >= REFERABLE_GRADE,
+        dme_risk=risk,
+        macular_involvement=involved,
+        flags=tuple(flags),
+    )
+
+
+def _floor(lesions: Sequence[Lesion]) -> Grade:
+    if any(lesion.kind is not LesionKind.MICROANEURYSM for lesion in lesions):
+        return Grade.MODERATE
+    return Grade.MILD if lesions else Grade.NONE
+
+
+def _within(region: Region, point: Point, distance: float) -> bool:
+    if math.dist(region.centre, point) - math.hypot(region.width, region.height) / 2 > distance:
+        return False
+    rows, columns = np.nonzero(region.mask())
+    across, down = columns + region.x + 0.5 - point[0], rows + region.y + 0.5 - point[1]
+    return bool(np.hypot(across, down).min() <= distance)
+
+
+def _logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
+def _probability(logit: float) -> float:
+    return (1 + math.tanh(logit / 2)) / 2

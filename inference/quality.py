@@ -1,0 +1,93 @@
+"""Is it a colour fundus photograph, and is it good enough to clear an eye?"""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from inference.anatomy import Anatomy
+from inference.field import Field
+from inference.photograph import Pixels
+
+FEWEST_PIXELS = 400  # across the field
+LEAST_CLARITY = 0.3  # vessel contrast, as a share of a clear photograph's
+MOST_BLUR = 1.4  # Gaussian width in overview pixels, of which the field has 512
+LEAST_READABLE = 0.6  # share of the field
+LEAST_FIELD = 0.5  # share of its circle that the lit field must fill
+DARK, BRIGHT = 30, 235  # green levels
+BLACK = 12  # the brightest channel's level in a blink
+LEAST_COLOUR = 3.0  # levels between channels
+SURELY_NOT_FUNDUS, SURELY_FUNDUS = -2.0, 0.0  # logits
+
+OUT_OF_FOCUS = "out of focus or hazy"
+TOO_DARK = "too dark"
+OVEREXPOSED = "overexposed"
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    """The overview picture, and what its network made of it."""
+
+    picture: Pixels
+    inside: NDArray[np.uint8]
+    maps: NDArray[np.float32]  # disc, fovea, log clarity, log blur
+    logits: NDArray[np.float32]  # colour fundus, then the grade's
+
+    def colours(self) -> NDArray[np.uint8]:
+        """The RGB of each cell inside the field."""
+        cells = cv2.resize(self.picture, self.inside.shape, interpolation=cv2.INTER_LINEAR)
+        return np.asarray(cells, np.uint8)[self.inside > 0]
+
+
+def reason_to_skip(overview: Overview) -> str | None:
+    """A blink or a flash is a failed fundus photograph, not another kind of picture."""
+    colours = overview.colours()
+    if not colours.size or np.percentile(colours.max(axis=1), 90) < BLACK:
+        return None
+    exposed = colours[colours.min(axis=1) < BRIGHT]
+    if len(exposed) > 0.2 * len(colours) and np.ptp(exposed, axis=1).mean() < LEAST_COLOUR:
+        return "not a colour fundus photograph: the picture is monochrome"
+    if overview.logits[0] < SURELY_NOT_FUNDUS:
+        return "not a colour fundus photograph, judged by its pixels"
+    return None
+
+
+def reason_ungradable(field: Field, overview: Overview, anatomy: Anatomy) -> str | None:
+    """In words that a photographer can act on."""
+    inside = overview.inside > 0
+    if field.placement.diameter < FEWEST_PIXELS:
+        across = round(field.placement.diameter)
+        return f"too few pixels: the field is {across} across, and {FEWEST_PIXELS} are needed"
+    clarity, blur = overview.maps[2:]
+    readable = (clarity > math.log(LEAST_CLARITY)) & (blur < math.log(MOST_BLUR))
+    circle = math.pi / 4 * inside.size
+    if inside.sum() < LEAST_FIELD * circle:
+        return f"{TOO_DARK}: much of the field is unlit or cut off"
+    if readable[inside].mean() < LEAST_READABLE:
+        return _cause(overview, ~readable[inside])
+    if anatomy.fovea and anatomy.macula_in_view:
+        macula = _macula(field, anatomy, len(inside))[inside]
+        if (readable[inside] & macula).sum() < 0.5 * macula.sum():
+            return f"{_cause(overview, macula & ~readable[inside])} at the macula"
+    if overview.logits[0] < SURELY_FUNDUS:
+        return "does not look like a colour fundus photograph"
+    if anatomy.disc is None and anatomy.fovea is None:
+        return "macula not in view, nor the optic disc"
+    return None
+
+
+def _macula(field: Field, anatomy: Anatomy, cells: int) -> NDArray[np.bool_]:
+    assert anatomy.fovea
+    placement = field.placement
+    steps = ((np.arange(cells) + 0.5) / cells - 0.5) * placement.diameter
+    across, down = (steps + c - f for c, f in zip(placement.centre, anatomy.fovea, strict=True))
+    return np.asarray(np.hypot(across[None], down[:, None]) < anatomy.disc_diameter)
+
+
+def _cause(overview: Overview, where: NDArray[np.bool_]) -> str:
+    red, green, _ = np.median(overview.colours()[where], axis=0)
+    if green < DARK and red < 2.5 * DARK:
+        return TOO_DARK
+    return OVEREXPOSED if green > BRIGHT else OUT_OF_FOCUS

@@ -1,0 +1,95 @@
+"""The CPU runtime: OpenVINO, in bfloat16 where the processor has it and float32 elsewhere."""
+
+import fcntl
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from inference.manifest import NETWORKS, SHIPPED, Manifest, WeightsError
+from inference.options import Options
+from inference.photograph import Pixels
+from inference.runtimes.quiet_openvino import openvino
+
+MOST_LANES = 8
+PACKAGE = Path(__file__).parent.parent
+
+
+class CpuRuntime:
+    """Each lane runs one photograph on its own cores, so that no core waits for another."""
+
+    def __init__(self, options: Options, manifest: Manifest) -> None:
+        self._core = openvino.Core()
+        self._folder = _exported(options.weights or SHIPPED, manifest)
+        cores = len(os.sched_getaffinity(0))
+        self.lanes = min(cores, MOST_LANES)
+        fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        precision = "bf16" if fast and not options.exact else "f32"
+        self.name = f"CPU, OpenVINO {precision}"
+        self._config = {
+            "INFERENCE_PRECISION_HINT": precision,
+            "INFERENCE_NUM_THREADS": cores // self.lanes,
+            "NUM_STREAMS": 1,
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._local = threading.local()
+        self._read = lru_cache(len(NETWORKS))(
+            lambda n: self._core.read_model(self._folder / f"{n}.xml")
+        )
+        self._compiling = threading.Lock()
+
+    def run(self, network: str, picture: Pixels, inside: NDArray[np.uint8]) -> list[NDArray[Any]]:
+        # Fixed shapes run a quarter faster. A lane keeps one, as each holds its own buffers.
+        shape, request = getattr(self._local, network, (None, None))
+        if shape != picture.shape:
+            request = None
+            setattr(self._local, network, (None, None))
+            request = self._compile(network, picture.shape, inside.shape)
+            setattr(self._local, network, (picture.shape, request))
+        outputs = request.infer([picture, inside], share_inputs=True, share_outputs=True)
+        return list(outputs.to_tuple())
+
+    def _compile(self, network: str, *shapes: tuple[int, ...]) -> Any:
+        with self._compiling:
+            model = self._read(network).clone()
+        model.reshape({n: list(shape) for n, shape in enumerate(shapes)})
+        return self._core.compile_model(model, "CPU", self._config).create_infer_request()
+
+
+def _exported(weights: Path, manifest: Manifest) -> Path:
+    """The converted networks, made on first use and kept in the user's cache folder."""
+    key = hashlib.sha256(repr((manifest.sha256, openvino.get_version())).encode())
+    for source in ("networks.py", "runtimes/served.py", "runtimes/export.py"):
+        key.update((PACKAGE / source).read_bytes())
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retinode"
+    folder = cache / key.hexdigest()[:16]
+    if folder.is_dir():
+        return folder
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(dir=cache)
+    except OSError as error:
+        advice = "set XDG_CACHE_HOME to a folder that this user can write"
+        raise WeightsError(f"cannot write to {cache} ({error.strerror}); {advice}") from error
+    with scratch, (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.is_dir():
+            made = Path(scratch.name, "networks")
+            made.mkdir()
+            command = [sys.executable, "-m", "inference.runtimes.export", weights.resolve(), made]
+            done = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True)
+            if done.returncode:
+                raise WeightsError(f"cannot convert the weights in {weights}: {done.stderr[-300:]}")
+            for path in made.iterdir():
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+            made.rename(folder)
+    return folder

@@ -1,0 +1,125 @@
+"""`retinode train`: the stages that make a weights folder. A finished stage is never repeated."""
+
+import shutil
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+
+from inference.analyzer import Analyzer
+from inference.manifest import (
+    NETWORKS,
+    Manifest,
+    checksum,
+    read_manifest,
+    weights_file,
+    write_manifest,
+)
+from inference.networks import LesionNetwork, OverviewNetwork
+from inference.options import Options
+from inference.runtimes import resolve_device
+from inference.training.bank import Bank
+from inference.training.calibration import UNFITTED, calibrate
+from inference.training.lesion_training import Mix, make_teacher, teach, train_lesions
+from inference.training.loop import Schedule, load_weights
+from inference.training.overview_training import train_overview, with_found_landmarks
+from inference.training.prepared import SIDE, prepare, training_rows
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    teacher_mix: Mix
+    teacher: Schedule
+    lesion_mix: Mix
+    lesions: Schedule
+    overview_batch: int
+    overview: Schedule  # run twice: before and after it labels the other cameras' landmarks
+
+    def shortened(self, share: float) -> "Recipe":
+        teacher, lesions, overview = (
+            replace(each, steps=max(round(each.steps * share), 1))
+            for each in (self.teacher, self.lesions, self.overview)
+        )
+        return replace(self, teacher=teacher, lesions=lesions, overview=overview)
+
+
+FULL = Recipe(
+    teacher_mix=Mix(640, masked=10, taught=0, healthy=3, pasted=3),
+    teacher=Schedule(5000, 1.5e-3, encoder_rate_share=0.15),
+    lesion_mix=Mix(SIDE, masked=3, taught=4, healthy=2, pasted=1),
+    lesions=Schedule(10000, 2.5e-3, encoder_rate_share=0.6),
+    overview_batch=48,
+    overview=Schedule(2000, 2e-3, encoder_rate_share=0.6),
+)
+FINE_TUNE = replace(
+    FULL,
+    lesion_mix=Mix(SIDE, masked=1, taught=2, healthy=1, pasted=0),
+    lesions=Schedule(600, 1e-4),
+    overview_batch=12,
+    overview=Schedule(300, 1e-4),
+)
+
+
+def train(
+    data: Path, out: Path, recipe: Recipe, device: str, start: Path | None, command: str
+) -> Manifest:
+    """From ImageNet encoders or, to fine-tune, from the weights folder `start`."""
+    work = out / "work"
+    examples = prepare(data, work / "photographs")
+    bank = Bank(examples, work / "photographs", torch.device(resolve_device(device)))
+    torch.backends.cudnn.benchmark = True
+    _lesion_stages(bank, work, recipe, start)
+    _overview_stages(bank, work, recipe, start)
+
+    for network in NETWORKS:
+        shutil.copyfile(weights_file(work, network), weights_file(out, network))
+    sums = {network: checksum(weights_file(out, network)) for network in NETWORKS}
+    manifest = Manifest(
+        version="-".join(each[:4] for each in sums.values()),
+        sha256=sums,
+        command=command,
+        data=Counter(example.set_name for example in examples),
+        steps={path.stem: _steps(path) for path in sorted(work.glob("*.safetensors"))},
+        calibration=read_manifest(start).calibration if start else UNFITTED,
+    )
+    # The manifest appears in `out` only once calibrated: an uncalibrated folder must never load.
+    write_manifest(manifest, work)
+    calibration = calibrate(Analyzer(Options(device, work)), training_rows(data))
+    manifest = replace(manifest, calibration=calibration)
+    write_manifest(manifest, out)
+    return manifest
+
+
+def _lesion_stages(bank: Bank, work: Path, recipe: Recipe, start: Path | None) -> None:
+    if (out := weights_file(work, "lesions")).exists():
+        return
+    network = LesionNetwork(pretrained=start is None)
+    if start:  # it teaches itself, which keeps it from forgetting lesions where none is outlined
+        load_weights(network, weights_file(start, "lesions"))
+        teach(network, bank)
+    else:
+        teacher = make_teacher(pretrained=True)
+        if not (taught := weights_file(work, "teacher")).exists():
+            train_lesions(teacher, bank, recipe.teacher_mix, recipe.teacher, taught)
+        load_weights(teacher, taught)
+        teach(teacher, bank)
+    train_lesions(network, bank, recipe.lesion_mix, recipe.lesions, out)
+
+
+def _overview_stages(bank: Bank, work: Path, recipe: Recipe, start: Path | None) -> None:
+    if (out := weights_file(work, "overview")).exists():
+        return
+    network = OverviewNetwork(pretrained=start is None)
+    first = weights_file(start, "overview") if start else weights_file(work, "first-overview")
+    if not first.exists():
+        train_overview(network, bank, recipe.overview_batch, recipe.overview, first)
+    load_weights(network, first)
+    bank.examples = with_found_landmarks(network, bank)
+    train_overview(network, bank, recipe.overview_batch, recipe.overview, out)
+
+
+def _steps(path: Path) -> int:
+    with safe_open(path, "np") as file:
+        return int(file.metadata()["steps"])
