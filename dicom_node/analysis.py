@@ -1,4 +1,4 @@
-"""The inside of the worker's process: one thread reads files while another analyses batches."""
+"""The inside of the worker's process: files are read while earlier ones are analysed."""
 
 import logging
 import os
@@ -7,24 +7,28 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
-from inference.analyzer import Analyzer
+import cv2
 
 from dicom_node import logs
 from dicom_node.intake.instance import read_photographs
 from dicom_node.worker import Reply, Request
+from inference.analyzer import Analyzer
 from inference.decoding import decode_jpeg
 from inference.findings import PhotoFindings, Status
 from inference.photograph import Photograph
+from inference.runtimes import resolve_device
 
-BATCH_PHOTOGRAPHS = 32
+CPU_BATCH, GPU_BATCH = 4, 32  # photographs; a CPU gains nothing from more, and answers later
+BATCHES_AT_ONCE = 2  # so that no core idles while a batch's last photograph is finished
 BATCH_BYTES = 64 * 2**20
 # What a picture of a strange shape can provoke. A device's failures are none of these.
-_PHOTOGRAPH_FAULTS = (ValueError, ArithmeticError, LookupError)
+_PHOTOGRAPH_FAULTS = (ValueError, ArithmeticError, LookupError, cv2.error)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +45,8 @@ class _Frame:
 class _Backlog:
     """Frames that are read and wait for analysis: at most about one batch."""
 
-    def __init__(self) -> None:
+    def __init__(self, batch: int) -> None:
+        self._batch = batch
         self._frames: deque[_Frame] = deque()
         self._changed = threading.Condition()
 
@@ -63,7 +68,7 @@ class _Backlog:
 
     def _has_room(self) -> bool:
         sizes = [frame.size for frame in self._frames if frame.content]
-        return len(sizes) < BATCH_PHOTOGRAPHS and sum(sizes) < BATCH_BYTES
+        return len(sizes) < self._batch and sum(sizes) < BATCH_BYTES
 
 
 def _listen(connection: Connection, requests: SimpleQueue[Request]) -> None:
@@ -133,23 +138,39 @@ def _in_background(job: Callable[[], None]) -> None:
     threading.Thread(target=run, daemon=True).start()
 
 
+def _serve(connection: Connection, analyzer: Analyzer, backlog: _Backlog) -> None:
+    pool, room = ThreadPoolExecutor(BATCHES_AT_ONCE), threading.Semaphore(BATCHES_AT_ONCE)
+    batches: SimpleQueue[Future[list[Reply]]] = SimpleQueue()
+
+    def begin_batches() -> None:
+        while room.acquire():
+            batches.put(pool.submit(_replies, analyzer, backlog.take()))
+
+    _in_background(begin_batches)
+    while True:
+        for reply in batches.get().result():
+            connection.send(reply)
+        room.release()
+
+
 def main() -> None:
     logs.configure(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager signals the whole group
     connection = Connection(int(sys.argv[1]))
     options = connection.recv()
     requests: SimpleQueue[Request] = SimpleQueue()
-    backlog = _Backlog()
     _in_background(lambda: _listen(connection, requests))
     try:
+        backlog = _Backlog(CPU_BATCH if resolve_device(options.device) == "cpu" else GPU_BATCH)
         analyzer = Analyzer(options)
         connection.send(Reply(0))
         _in_background(lambda: _read(requests, backlog))
-        while True:
-            for reply in _replies(analyzer, backlog.take()):
-                connection.send(reply)
+        _serve(connection, analyzer, backlog)
     except Exception as error:  # noqa: BLE001 - the parent raises it, and starts a fresh process
-        connection.send(Reply(0, error=f"{type(error).__name__}: {error}"))
+        cause = " ".join(str(error).split()) or type(error).__name__
+        with suppress(OSError):
+            connection.send(Reply(0, error=cause))
+    os._exit(1)  # without waiting for threads that a failed device may have left stuck
 
 
 if __name__ == "__main__":

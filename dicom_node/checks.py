@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import socket
-import ssl
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,6 @@ from enum import StrEnum
 from functools import partial
 from pathlib import Path
 
-from inference.manifest import read_manifest
 from PIL import Image
 
 from dicom_node import logs
@@ -24,6 +22,7 @@ from dicom_node.intake.settings import MEGABYTE
 from dicom_node.settings import Role, Settings
 from dicom_node.worker import Worker, WorkerError
 from inference.findings import Status
+from inference.manifest import read_manifest
 
 
 class Verdict(StrEnum):
@@ -47,8 +46,6 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, Verdict, str]]:
     if Role.RECEIVE in roles:
         checks.append(("DICOM port", partial(_port, "dicom", dicom.host, dicom.port)))
     checks.append(("web port", partial(_port, "web", web.host, web.port)))
-    if web.cert_file:
-        checks.append(("HTTPS", partial(_certificate, web.cert_file, web.key_file)))
     destinations = open_destinations(settings.pacs, settings.fhir, settings.hl7, dicom.ae_title)
     checks += [(name, partial(_destination, each)) for name, each in destinations.items()]
     if not destinations:
@@ -103,14 +100,6 @@ def _port(section: str, host: str, port: int) -> Finding:
         advice = f"change {section}.host or {section}.port"
         return Verdict.FAILED, f"cannot listen on {host}:{port}: {cause}; {advice}"
     return Verdict.OK, f"{host}:{port} is free"
-
-
-def _certificate(certificate: Path, key: Path | None) -> Finding:
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
-    except OSError:
-        return Verdict.FAILED, "web.cert_file and web.key_file must be a pair, in unencrypted PEM"
-    return Verdict.OK, "the certificate and its key match"
 
 
 def _destination(destination: Destination) -> Finding:

@@ -6,6 +6,7 @@ import typer
 
 from dicom_node.commands import users
 from dicom_node.commands.analyze import analyze
+from dicom_node.commands.backup import backup
 from dicom_node.commands.check import check
 from dicom_node.commands.demo import demo
 from dicom_node.commands.evaluate import evaluate
@@ -20,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo, serve, analyze, check, pull, evaluate):
+for command in (demo, serve, analyze, check, pull, backup, evaluate):
     app.command()(command)
 app.add_typer(users.app, name="users")
 

@@ -16,16 +16,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:  # the process is started before anything slow is imported
-    from inference.options import Options
-
     from inference.findings import PhotoFindings
+    from inference.options import Options
 
 PATIENCE_SECONDS = 60.0
 START_PATIENCE_SECONDS = 600.0
 _POLL_SECONDS = 0.5
 # glibc would hand each photograph's buffers back to the kernel, and fault them in again.
 _ALLOCATOR = {
-    "MALLOC_MMAP_THRESHOLD_": str(2**27),
+    "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
     "MALLOC_ARENA_MAX": "1",
 }

@@ -255,6 +255,16 @@ def jpeg_in_fragments(instance):
 
 
 @readable
+def no_offset_table(instance):
+    instance.PixelData = encapsulate([stream(instance)], has_bot=False)[8:]
+
+
+@readable
+def junk_after_the_pixels(instance):
+    return encoded(instance) + b"\xfc\xff" + bytes(range(200))
+
+
+@readable
 def progressive_jpeg(instance):
     compressed(instance, full_chroma_jpeg(instance, progressive=True))
 
@@ -373,6 +383,11 @@ def angiogram_by_srt_code(instance):
 @ungraded("autofluorescence")
 def autofluorescence(instance):
     instance.ImageType = ["ORIGINAL", "PRIMARY", "", "Autofluorescence"]
+
+
+@ungraded("filter")
+def green_filter(instance):
+    instance.LightPathFilterTypeStackCodeSequence = [code("445465004")]
 
 
 @ungraded("montage")

@@ -1,6 +1,7 @@
 """retinode analyze: grade files and folders, with no service."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,21 @@ from typing import Annotated
 import typer
 
 from dicom_node.commands.console import Config, fail, settings_from
+
+
+def _known_engine(name: str | None) -> str | None:
+    if name is not None:
+        from inference.engines import NAMES
+
+        if name not in NAMES:
+            raise typer.BadParameter(f"choose one of {', '.join(NAMES)}")
+    return name
+
+
+def _known_device(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise typer.BadParameter("choose auto, cpu, cuda or cuda:N")
+    return name
 
 
 def analyze(
@@ -32,6 +48,7 @@ def analyze(
         str | None,
         typer.Option(
             metavar="NAME",
+            callback=_known_engine,
             help="Take counts and masks from this research engine. Grades stay the default's.",
         ),
     ] = None,
@@ -41,20 +58,18 @@ def analyze(
             metavar="DIR", exists=True, file_okay=False, help="A folder of other weights."
         ),
     ] = None,
-    device: Annotated[str | None, typer.Option(help="auto, cpu or cuda.")] = None,
+    device: Annotated[
+        str | None, typer.Option(callback=_known_device, help="auto, cpu or cuda.")
+    ] = None,
     config: Config = None,
 ) -> None:
     """Grade photographs in files and folders, with no service.
 
     Exits with 1 if a file could not be read or a study was held; the rest are still graded.
     """
+    from dicom_node.worker import Worker, WorkerError
     from inference.options import Options
 
-    from dicom_node.worker import Worker, WorkerError
-    from inference.engines import NAMES
-
-    if engine is not None and engine not in NAMES:
-        raise typer.BadParameter(f"choose one of {', '.join(NAMES)}", param_hint="--engine")
     # Loading settings takes a fifth of a second, which the model could spend on starting.
     configured = config or any(name.startswith("RETINODE_") for name in os.environ)
     settings = settings_from(config) if configured else None

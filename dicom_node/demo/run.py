@@ -3,6 +3,7 @@
 import secrets
 import signal
 import tempfile
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +14,6 @@ from queue import SimpleQueue
 from pydicom import Dataset
 from pynetdicom import AE
 from rich.console import Console
-from rich.padding import Padding
 from sqlalchemy import select
 
 from dicom_node.commands.console import visible
@@ -32,7 +32,6 @@ from dicom_node.worklist.tables import UserRole
 USER = "demo"
 PATIENCE_SECONDS = 300  # with no progress
 _WORK = ("analysis", "settling", "reports", "delivery:pacs", "delivery:fhir")
-_OBJECTS = {"SEG": "SEG", "SR": "SR"}  # by modality; anything else is an overlay
 
 
 class DemoError(Exception):
@@ -159,12 +158,13 @@ def _show(console: Console, node: Service, received: _Received, only: str | None
             name = visible(f"{study.patient_name.replace('^', ', ')} ({study.patient_id})")
             result = study.result if study.result and not study.hold else None
             console.print(f"\n{name}: {result or 'no result'}", style=result and STYLES[result])
-            console.print(Padding.indent("\n".join(_details(study, received)), 2))
+            for line in _details(study, received):
+                console.out(textwrap.fill(f"  {line}", console.width, subsequent_indent=" " * 6))
 
 
 def _details(study: Study, received: _Received) -> list[str]:
     objects = Counter(
-        _OBJECTS.get(each.Modality, "overlay")
+        each.Modality if each.Modality in ("SEG", "SR") else "overlay"
         for each in received.objects
         if each.StudyInstanceUID == study.uid
     )

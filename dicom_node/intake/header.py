@@ -4,7 +4,7 @@ import hashlib
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -45,6 +45,7 @@ ALWAYS_PRESENT = (
 _IDENTIFIERS = {"PatientID", "IssuerOfPatientID", "AccessionNumber"}
 _BINARY_NUMBERS = {"US", "SS", "UL", "SL", "FL", "FD", "AT"}
 _FIRST_BULK_GROUP = 0x0041  # from here on: per-frame groups, overlays, pixels
+_PIXEL_DATA = 0x7FE00010
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}
 _SIDES = {
     **dict.fromkeys(
@@ -100,13 +101,11 @@ def read_raw(path: Path, pixels: bool) -> FileDataset:
     if kind_of(path) is not Kind.DICOM:
         cause = "not a DICOM, JPEG, PNG or TIFF file"
         raise UnreadableError(cause if path.stat().st_size else "the file is empty")
-    stop_when: Callable[[BaseTag, str | None, int], bool] | None = (
-        None if pixels else lambda tag, vr, length: tag >> 16 >= _FIRST_BULK_GROUP
-    )
+    last = _PIXEL_DATA if pixels else _FIRST_BULK_GROUP << 16
     with path.open("rb") as file:
         _check_inflated_size(file)
         file.seek(0)
-        return read_partial(file, stop_when, force=True)
+        return read_partial(file, lambda tag, vr, length: int(tag) > last, force=True)
 
 
 def _check_inflated_size(file: BinaryIO) -> None:
@@ -159,7 +158,9 @@ def _items(raw: Dataset, tag: BaseTag) -> list[Dataset]:
 
 def _texts(raw: Dataset) -> Iterator[bytes]:
     for element, vr, _, _ in _known(raw):
-        if vr in CUSTOMIZABLE_CHARSET_VR and isinstance(element.value, bytes):
+        if vr == "SQ":
+            yield from (text for item in _items(raw, element.tag) for text in _texts(item))
+        elif vr in CUSTOMIZABLE_CHARSET_VR and isinstance(element.value, bytes):
             yield element.value
 
 

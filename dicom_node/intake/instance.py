@@ -18,7 +18,7 @@ from inference.decoding import decode_jpeg
 from inference.findings import PhotoFindings, Status
 from inference.photograph import Photograph, Pixels
 
-Frame = Callable[[], bytes | Pixels]
+Frame = Callable[[int], bytes | Pixels]  # takes the least side that is needed, or 0
 COPY_TOLERANCE = 4  # levels by which two decoders' 4 x 4 averages may differ
 
 
@@ -40,29 +40,29 @@ def read_photographs(path: Path) -> Iterator[Photograph | PhotoFindings]:
     for frame in frames:
         try:
             with reading():
-                yield Photograph(frame(), eye_of(header), _mm_per_pixel(header))
+                yield Photograph(frame(0), eye_of(header), _mm_per_pixel(header))
         except UnreadableError as error:
             yield PhotoFindings(Status.FAILED, str(error), eye_of(header))
 
 
-def read_frame(path: Path, frame: int = 0) -> bytes | Pixels:
+def read_frame(path: Path, frame: int = 0, min_side: int = 0) -> bytes | Pixels:
     """One frame, counted from 0: an everyday JPEG as it is stored, anything else as RGB pixels.
     Raises `UnreadableError`."""
     with reading():
         header = Dataset() if kind_of(path) is Kind.PLAIN else read_header(path)
-        return _frames(path, header)[frame]()
+        return _frames(path, header)[frame](min_side)
 
 
 def read_picture(path: Path, frame: int = 0, min_side: int = 0) -> Pixels:
     """RGB pixels for display: full size, or with `min_side` perhaps reduced, but not below it."""
-    stored = read_frame(path, frame)
+    stored = read_frame(path, frame, min_side)
     with reading():
         return decode_jpeg(stored, min_side) if isinstance(stored, bytes) else stored
 
 
 def _frames(path: Path, header: Dataset) -> list[Frame]:
     if not header:
-        return [partial(read_plain, path)]
+        return [lambda _: read_plain(path)]
     pixels.check_size(header)
     check_bytes(path.stat().st_size)
     raw = read_raw(path, pixels=True)

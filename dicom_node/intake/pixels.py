@@ -36,7 +36,9 @@ def encoded_frames(raw: Dataset, header: Dataset) -> list[memoryview]:
         # Offset tables are often empty or wrong, so frames are told apart by how they start.
         is_rle = header.file_meta.TransferSyntaxUID == uid.RLELossless
         groups: list[list[bytes]] = []
-        for fragment in list(generate_fragments(data))[1:]:
+        for number, fragment in enumerate(generate_fragments(data)):
+            if number == 0 and not fragment.startswith(_STREAM_STARTS):
+                continue  # the offset table
             if not groups or fragment.startswith(_STREAM_STARTS) or (is_rle and count > 1):
                 groups.append([])
             groups[-1].append(fragment)
@@ -48,7 +50,9 @@ def encoded_frames(raw: Dataset, header: Dataset) -> list[memoryview]:
     return frames
 
 
-def decode_frame(frame: memoryview, raw: Dataset, header: Dataset) -> bytes | Pixels:
+def decode_frame(
+    frame: memoryview, raw: Dataset, header: Dataset, min_side: int = 0
+) -> bytes | Pixels:
     label = str(header.get("PhotometricInterpretation"))
     if not _is_encapsulated(raw):
         samples = _native(frame, raw, header)
@@ -57,7 +61,7 @@ def decode_frame(frame: memoryview, raw: Dataset, header: Dataset) -> bytes | Pi
         if stream.size != (header.Columns, header.Rows):
             raise _size_mismatch(header, *stream.size)
         if not label.startswith("PALETTE") or stream.channels != 1:
-            return streams.decode(stream, label)
+            return streams.decode(stream, label, min_side)
         samples = np.atleast_3d(streams.samples(stream))
     elif header.file_meta.TransferSyntaxUID == uid.RLELossless:
         samples = _run_length(frame, header)

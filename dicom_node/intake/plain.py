@@ -47,7 +47,7 @@ def read_plain(path: Path) -> bytes | Pixels:
     except Image.DecompressionBombError:
         raise UnreadableError(f"past the size limit of {MAX_PIXELS // 10**6} megapixels") from None
     except (OSError, SyntaxError, ValueError, RuntimeError):
-        raise UnreadableError("the image is corrupt or truncated") from None
+        raise UnreadableError("the image is corrupt, truncated, or of a rare kind") from None
 
 
 def _upright(stored: bytes | Pixels, orientation: int) -> bytes | Pixels:

@@ -3,6 +3,7 @@
 from pydicom import Dataset, uid
 
 from dicom_node.intake.header import codes
+from structured_reports.wording import PRODUCT
 
 PHOTOGRAPH_CLASSES = (
     uid.OphthalmicPhotography8BitImageStorage,
@@ -65,19 +66,27 @@ _CODES = {
     },
     "an angiogram": {"350086004", "C-B02CC", "7292004", "C-B0156"},
     "a red-free image": {"405739002", "G-A132"},
+    "taken through a coloured filter": {
+        *("445465004", "A-010E2"),  # green
+        *("445084008", "A-010DA"),  # blue
+        *("422915004", "A-010D8"),  # blue-green
+        *("445340000", "A-010E0"),  # yellow-green
+    },
     "an infrared image": {"414497003", "R-102BE"},
 }
-CODE_SEQUENCES = (
+_CODE_SEQUENCES = (
     "AcquisitionDeviceTypeCodeSequence",
     "AnatomicRegionSequence",
     "ContrastBolusAgentSequence",
     "ChannelDescriptionCodeSequence",
+    "LightPathFilterTypeStackCodeSequence",
+    "ImagePathFilterTypeStackCodeSequence",
 )
 
 
 def is_ours(header: Dataset) -> bool:
     """One of Retinode's own results, routed back."""
-    return bool(header.Manufacturer == "Retinode")
+    return bool(header.Manufacturer == PRODUCT)
 
 
 def skip_reason(header: Dataset) -> str | None:
@@ -102,12 +111,13 @@ def _other_kind(header: Dataset) -> str | None:
     for term in [image_type] if isinstance(image_type, str) else image_type:
         if what := _IMAGE_TYPES.get(term.replace("_", "").replace(" ", "")):
             return what
-    stated = codes(header, *CODE_SEQUENCES)
+    stated = codes(header, *_CODE_SEQUENCES)
     for what, members in _CODES.items():
         if stated & members:
             return what
     if header.get("SamplesPerPixelUsed") == 2:
         return "a two-colour image"
-    if str(header.get("PhotometricInterpretation")).startswith("MONOCHROME"):
+    grey = str(header.get("PhotometricInterpretation")).startswith("MONOCHROME")
+    if grey and header.get("SamplesPerPixel") != 3:
         return "a greyscale image"
     return None

@@ -1,11 +1,13 @@
 """Decode one compressed frame, believing the stream's own header over the DICOM one."""
 
+import io
 import os
 import struct
 from dataclasses import dataclass
 
 import imagecodecs
 import numpy as np
+from PIL import Image
 
 from dicom_node.intake.colour import Samples, eight_bits, is_ycbcr, to_rgb
 from dicom_node.intake.limits import UnreadableError, check_pixels
@@ -74,14 +76,28 @@ def _jpeg_2000(data: bytes) -> Stream:
     return Stream(data[at:], _JPEG_2000, (right - left, bottom - top), (depth & 127) + 1, channels)
 
 
-def decode(stream: Stream, label: str = "YBR_FULL_422") -> bytes | Pixels:
+def decode(stream: Stream, label: str = "YBR_FULL_422", min_side: int = 0) -> bytes | Pixels:
     """RGB pixels. An everyday JPEG stays as it is, to be decoded at the size that is needed."""
     if stream.marker in _DCT and stream.bits == 8 and not _holds_rgb(stream, label):
         return stream.data
-    pixels = eight_bits(samples(stream), stream.bits)
+    halved = _halved(stream) if 0 < min_side <= min(stream.size) / 2 else None
+    pixels = eight_bits(samples(stream), stream.bits) if halved is None else halved
     if stream.channels == 1:
         return np.dstack([pixels] * 3)
     return to_rgb(pixels, label.startswith("YBR_FULL"))
+
+
+def _halved(stream: Stream) -> Pixels | None:
+    """Leaving out JPEG 2000's finest wavelet level saves two thirds of the time."""
+    if (stream.marker, stream.bits) != (_JPEG_2000, 8):
+        return None
+    try:
+        with Image.open(io.BytesIO(stream.data), formats=["JPEG2000"]) as image:
+            image.reduce = 1  # type: ignore[method-assign, assignment]
+            image.load()
+            return np.asarray(image)
+    except OSError:  # it may have only one level
+        return None
 
 
 def _holds_rgb(stream: Stream, label: str) -> bool:

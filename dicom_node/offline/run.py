@@ -8,8 +8,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from inference.manifest import read_manifest
-from inference.options import Options
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
@@ -22,6 +20,8 @@ from dicom_node.offline.summary import as_json
 from dicom_node.offline.table import Table
 from dicom_node.worker import Worker
 from inference.findings import Status
+from inference.manifest import WeightsError, read_manifest
+from inference.options import Options
 from inference.rollup import Advice
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def run(
     logging.disable(logging.WARNING)
     try:
         algorithm = read_manifest(options.weights).algorithm
-    except (OSError, ValueError) as error:
+    except WeightsError as error:
         fail(f"retinode analyze: {error}")
     if out:  # slow to import, so now, while the model starts
         from dicom_node.offline.export import export

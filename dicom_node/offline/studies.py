@@ -17,7 +17,7 @@ from dicom_node.worker import Worker
 from inference.findings import Eye, PhotoFindings, Result, Status, StudyFindings
 from inference.rollup import Advice, roll_up
 
-FILES_AHEAD = 96  # three batches: one in the network, one being read, one on its way
+FILES_AHEAD = 128  # a GPU's batches: two in the network, one being read, one on its way
 
 
 @dataclass(frozen=True, slots=True)

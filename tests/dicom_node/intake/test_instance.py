@@ -99,6 +99,14 @@ def test_each_frame_is_a_photograph(encoding, tmp_path):
     assert all(error(path, n, frame) < 1 for n, frame in enumerate(frames))
 
 
+@pytest.mark.parametrize("change", [quirks.clean, quirks.jpeg_2000])
+def test_a_picture_for_display_is_decoded_no_larger_than_needed(change, tmp_path):
+    path = quirks.write(change, JPEG, tmp_path / "file")
+    half = cv2.resize(PIXELS, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    assert np.abs(read_picture(path, min_side=300).astype(int) - half).mean() < 1.3
+    assert read_picture(path, min_side=400).shape == PIXELS.shape
+
+
 def test_a_damaged_frame_fails_alone(tmp_path):
     instance = cameras.photograph(JPEG, NumberOfFrames=2)
     instance.PixelData = encapsulate([JPEG[:40], JPEG])
