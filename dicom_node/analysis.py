@@ -38,8 +38,8 @@ class _Frame:
 
     @property
     def size(self) -> int:
-        content = self.content
-        return memoryview(content.pixels).nbytes if isinstance(content, Photograph) else 0
+        pixels = self.content.pixels if isinstance(self.content, Photograph) else b""
+        return len(pixels) if isinstance(pixels, bytes) else pixels.nbytes
 
 
 class _Backlog:

@@ -147,6 +147,7 @@ class Worker:
 
     def submit(self, path: Path) -> "Future[list[PhotoFindings]]":
         job = _Job(path.absolute())
+        job.future.set_running_or_notify_cancel()
         with self._sending:
             if self._closed:
                 raise WorkerError("the worker has stopped")
@@ -177,7 +178,8 @@ class Worker:
                 except _DiedError:
                     self._discard_process()
                     for number in sorted(self._jobs):
-                        self._try_alone(number)
+                        if self._guilty(number):
+                            break
             except WorkerError as error:
                 self._abandon(error)
                 with self._sending:  # starting again at once would only fail again
@@ -226,16 +228,16 @@ class Worker:
         elif reply.last:
             self._jobs.pop(reply.number).future.set_result(job.frames)
 
-    def _try_alone(self, number: int) -> None:
-        """Only a file that stops the process by being decoded is to blame. If the network stops
-        it, the device may be at fault, and that says nothing about the eye."""
+    def _guilty(self, number: int) -> bool:
+        """Finish one job alone. Only a file that stops the process by being decoded is to blame:
+        if the network stops it, the device may be at fault, which says nothing about the eye."""
         from inference.findings import PhotoFindings, Status
 
         job = self._jobs[number]
         if cause := self._death_from(_Job(job.path), decode_only=True):
             failed = PhotoFindings(Status.FAILED, f"the decoder {cause} on this file")
             self._take(Reply(number, failed))
-            return
+            return True
         trial = _Job(job.path)
         cause = self._death_from(trial, decode_only=False)
         error = WorkerError(f"the analysis {cause}") if cause else trial.future.exception()
@@ -244,6 +246,7 @@ class Worker:
             job.future.set_exception(error)
         else:
             job.future.set_result(trial.frames)
+        return False
 
     def _death_from(self, trial: _Job, decode_only: bool) -> str | None:
         process, number = self._ready_process(), next(self._numbers)

@@ -22,7 +22,7 @@ from inference.photograph import Pixels
 
 def healthy_left_eye() -> Pixels:
     """Mikael Häggström's photograph, which he put in the public domain (CC0)."""
-    return np.asarray(skimage.data.retina(), np.uint8)
+    return np.asarray(skimage.data.retina(), np.uint8)  # type: ignore[no-untyped-call]
 
 
 def examples() -> list[Dataset]:

@@ -25,7 +25,7 @@ def pacs(folder: Path, on_object: Callable[[Path], None]) -> Iterator[int]:
     """Gives its port."""
 
     def keep(event: Event) -> int:
-        path = folder / f"{repaired('UI', str(event.request.AffectedSOPInstanceUID))}.dcm"
+        path = folder / f"{repaired('UI', event.file_meta.MediaStorageSOPInstanceUID)}.dcm"
         path.write_bytes(event.encoded_dataset())
         on_object(path)
         return 0

@@ -136,7 +136,8 @@ def _send(instance: Dataset, node: Service) -> str | None:
 
 
 def _await_results(node: Service) -> None:
-    waiting, changed = {}, time.monotonic()
+    waiting: dict[str, int] = {}
+    changed = time.monotonic()
     while True:
         queues = backlog.queues(node.store, ("pacs", "fhir"))
         if queues["faulty"].depth:

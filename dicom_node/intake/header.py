@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from pydicom import DataElement, Dataset, FileDataset, FileMetaDataset, config, uid
 from pydicom.charset import decode_bytes
-from pydicom.datadict import DicomDictionary
+from pydicom.datadict import dictionary_has_tag, get_entry
 from pydicom.dataelem import RawDataElement
 from pydicom.errors import BytesLengthException
 from pydicom.filereader import read_dataset, read_partial, read_preamble
@@ -147,8 +147,9 @@ def _repair(raw: FileDataset, path: Path) -> Dataset:
 def _known(raw: Dataset) -> Iterator[tuple[DataElement | RawDataElement, str, str, str]]:
     """Each standard element, with the VR, multiplicity and keyword that the standard gives it."""
     for tag, element in list(raw.items()):
-        if tag >> 16 < _FIRST_BULK_GROUP and (entry := DicomDictionary.get(int(tag))):
-            yield element, entry[0], entry[1], entry[4]
+        if tag >> 16 < _FIRST_BULK_GROUP and dictionary_has_tag(tag):
+            vr, multiplicity, _, _, keyword = get_entry(tag)
+            yield element, vr, multiplicity, keyword
 
 
 def _items(raw: Dataset, tag: BaseTag) -> list[Dataset]:
@@ -207,6 +208,8 @@ def _completed(item: Dataset) -> bool:
     if item.get("CodeValue"):
         item.CodingSchemeDesignator = item.get("CodingSchemeDesignator") or "99UNKNOWN"
         item.CodeMeaning = item.get("CodeMeaning") or item.CodeValue
+    if not item.get("UniversalEntityIDType"):
+        item.pop("UniversalEntityID", None)
     required = {"CodeValue", "ReferencedSOPClassUID", "ReferencedSOPInstanceUID"}
     empty = [element.keyword for element in item if element.is_empty]
     return len(empty) < len(item) and required.isdisjoint(empty)

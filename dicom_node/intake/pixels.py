@@ -5,7 +5,7 @@ import imagecodecs
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.encaps import generate_fragments
-from pydicom.pixels import apply_color_lut
+from pydicom.pixels.processing import apply_color_lut
 
 from dicom_node.intake import streams
 from dicom_node.intake.colour import Samples, eight_bits, to_rgb
@@ -142,7 +142,7 @@ def _run_length(frame: memoryview, header: Dataset) -> Samples:
     dtype = np.dtype(f"<u{_sample_bytes(header)}")
     size = header.SamplesPerPixel * header.Rows * header.Columns * dtype.itemsize
     try:
-        decoded = imagecodecs.dicomrle_decode(frame, dtype, out=size)
+        decoded = imagecodecs.dicomrle_decode(bytes(frame), dtype, out=size)
         planes = np.frombuffer(decoded, dtype).reshape(-1, header.Rows, header.Columns)
     except (RuntimeError, ValueError):
         raise UnreadableError("the compressed pixel data is corrupt or truncated") from None
