@@ -1,17 +1,14 @@
 """What all our DICOM objects share: the source's patient and study, references, and the file."""
 
-import io
 import zlib
 from collections.abc import Iterable
-from copy import copy
+from copy import deepcopy
 from datetime import datetime
 
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.charset import convert_encodings
-from pydicom.filebase import DicomIO
+from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_dataset, write_file_meta_info
-from pydicom.multival import MultiValue
-from pydicom.sequence import Sequence
 
 from inference.findings import Algorithm
 from structured_reports import codes, elements, wording
@@ -22,12 +19,13 @@ from structured_reports.report import (
     Report,
     Source,
     derive_uid,
+    plain,
     series_uid,
     stated_zone,
 )
 
 IMPLEMENTATION_UID = derive_uid("implementation")
-LONG_STRING = 64  # characters in an LO, and in one group of a PN
+LONG_STRING = 64  # the length of an LO, and of one group of a PN
 
 
 def new_object(
@@ -39,7 +37,7 @@ def new_object(
 ) -> Dataset:
     """`attributes` as an instance in `header`'s study, in a series of its own."""
     copied = dict.fromkeys(PATIENT_AND_STUDY, "") | {
-        keyword: _plain(header[keyword].value)
+        keyword: plain(header[keyword].value)
         for keyword in (*PATIENT_AND_STUDY, *COPIED_IF_PRESENT)
         if header.get(keyword)
     }
@@ -81,10 +79,7 @@ def new_image(
 ) -> Dataset:
     """An image derived from one photograph."""
     eye = source.findings.eye
-    derived = {
-        "PatientOrientation": "",
-        **({"ImageLaterality": eye} if eye else {"Laterality": ""}),
-    }
+    derived = {"PatientOrientation": ""} | ({"ImageLaterality": eye.value} if eye else {})
     created = source.analysed.astimezone(stated_zone(source.header))
     return new_object(source.header, algorithm, created, derived | attributes, syntax)
 
@@ -101,8 +96,10 @@ def describe_report(what: str, report: Report) -> str:
     return f"{research}{wording.PRODUCT} {what} v{report.version} {report.status}"
 
 
-def long_string(text: str) -> str:
-    return wording.one_line(text).replace("\\", "/")[:LONG_STRING]
+def long_string(text: str, limit: int = LONG_STRING) -> str:
+    """The standard counts characters, but many readers count bytes, so this fits both."""
+    octets = wording.one_line(text).replace("\\", "/").encode()
+    return octets[:limit].decode(errors="ignore")
 
 
 def instance_reference(sop_class: str, instance: str) -> Attributes:
@@ -135,29 +132,21 @@ def predecessor(report: Report, sop_class: str, instance: str) -> Attributes:
 
 
 def encode(dataset: Dataset, deflate: bool = False) -> bytes:
-    """The DICOM file. Deflating shrinks a SEG, which is nearly all zeros, about 200 times."""
-    meta = copy(dataset.file_meta)
-    body, head = io.BytesIO(), io.BytesIO()
-    stream = DicomIO(body)
-    stream.is_implicit_VR, stream.is_little_endian = False, True
-    write_dataset(stream, dataset)
+    """The DICOM file. Deflating shrinks a SEG, which is nearly all zeros, about 50 times."""
+    meta = deepcopy(dataset.file_meta)
+    explicit, deflated = uid.ExplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian
+    if meta.TransferSyntaxUID in uid.UncompressedTransferSyntaxes:
+        meta.TransferSyntaxUID = deflated if deflate else explicit
+    head, body = DicomBytesIO(), DicomBytesIO()
+    body.is_implicit_VR, body.is_little_endian = False, True
+    write_file_meta_info(head, meta)
+    write_dataset(body, dataset)
     data = body.getvalue()
-    if deflate and meta.TransferSyntaxUID == uid.ExplicitVRLittleEndian:
-        meta = FileMetaDataset({element.tag: copy(element) for element in meta})
-        meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
-        # pydicom's own deflating, at the default level, takes three times as long.
+    if meta.TransferSyntaxUID == deflated:
+        # pydicom would deflate at the default level, which takes several times as long.
         data = zlib.compress(data, level=1, wbits=-zlib.MAX_WBITS)
         data += bytes(len(data) % 2)
-    write_file_meta_info(DicomIO(head), meta)
     return b"".join([bytes(128), b"DICM", head.getvalue(), data])
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, Sequence):
-        return [
-            {e.keyword: _plain(e.value) for e in item if e.keyword and e.value} for item in value
-        ]
-    return [str(each) for each in value] if isinstance(value, MultiValue) else str(value)
 
 
 def _character_set(header: Dataset, copied: Attributes, own: Attributes) -> object:
@@ -171,4 +160,4 @@ def _character_set(header: Dataset, copied: Attributes, own: Attributes) -> obje
     exact = len(encodings) == 1 and encodings[0].startswith(("latin", "iso8859_", "iso_ir_1", "GB"))
     if ours and not (exact and ours.encode(encodings[0], "replace").decode(encodings[0]) == ours):
         return elements.UTF_8
-    return _plain(inherited)
+    return plain(inherited)

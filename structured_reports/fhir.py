@@ -39,7 +39,7 @@ def build_bundle(
     about = _present(subject=subject, basedOn=order and [{"reference": order}])
     event = about | _present(
         status=_WITHDRAWN if report.withdrawn else report.status.value,
-        effectiveDateTime=(report.photographed or report.on_site(report.issued)).isoformat(),
+        effectiveDateTime=report.effective.isoformat(),
         issued=report.on_site(report.issued).isoformat(),
     )
     device = _device(report)

@@ -89,7 +89,7 @@ def _order(report: Report) -> Iterator[str]:
         2: placer,
         3: filler,
         4: _field(*_coded(codes.SCREENING), *_coded(codes.REPORT)),
-        7: _time(report.photographed or report.on_site(report.issued)),
+        7: _time(report.effective),
         16: _field("", *referrer),
         18: _field(accession),
         22: _time(report.on_site(report.issued)),

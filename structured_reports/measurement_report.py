@@ -1,6 +1,7 @@
 """A study's report as a Comprehensive SR, to TID 1500 (PS3.16)."""
 
 import heapq
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ LISTED_LESIONS = 10
 """How many of a photograph's lesions get a position. Its counts and its SEG hold them all."""
 
 SERIES_NUMBER = 9000
+NOT_STATED = "Not stated"
 CONTAINS, CONTEXT, MODIFIER = "CONTAINS", "HAS OBS CONTEXT", "HAS CONCEPT MOD"
 
 
@@ -40,7 +42,7 @@ def build_measurement_report(report: Report) -> Dataset:
     }
     del attributes["RelationshipType"]  # the root has none
     if review := report.signer:
-        institution = report.institution or report.header.get("InstitutionName") or "Not stated"
+        institution = report.institution or report.header.get("InstitutionName") or NOT_STATED
         attributes["VerifyingObserverSequence"] = {
             "VerifyingObserverName": _person_name(review.clinician),
             "VerifyingObserverIdentificationCodeSequence": [],
@@ -243,6 +245,6 @@ def _typed(
 
 
 def _person_name(name: str) -> str:
-    """A name as it is printed, whole in the first component of a PN."""
-    plain = composite.long_string(name).replace("^", " ").replace("=", " ")
-    return f"{plain[: composite.LONG_STRING - 1]}^"
+    """A name as it is printed, in the first component of a PN. The conclusion has all of it."""
+    plain = composite.long_string(re.sub("[=^]", " ", name), composite.LONG_STRING - 1)
+    return f"{plain or NOT_STATED}^"

@@ -85,7 +85,9 @@ def of_eye(report: Report, eye: Eye) -> EyeObservations:
     photos = [s.findings for s in report.sources if s.graded and s.findings.eye is eye]
     values = _values(found, photos) if found else {}
     if found:
-        absent = Absent("unknown", f"Not assessed: {found.reason or 'not seen'}")
+        absent = Absent(
+            "unknown", f"Not assessed: {found.reason}" if found.reason else "Not assessed"
+        )
     else:
         absent = WITHDRAWN if report.withdrawn else Absent("not-performed", "Not photographed")
     abnormal = {
@@ -130,9 +132,9 @@ def _values(found: EyeFindings, photos: Sequence[PhotoFindings]) -> dict[Code, V
     values: dict[Code, Value] = {
         codes.QUALITY: codes.UNUSABLE if found.dr_grade is None else quality
     }
-    # Read alone, a grade 0 would clear an eye that could not be cleared.
     if found.referable is not None:
         values[codes.REFERABLE] = codes.YES_OR_NO[found.referable]
+    if wording.grade_stands(found):
         if found.dr_grade is not None:
             values[codes.DR_GRADE] = codes.GRADES[found.dr_grade]
         if found.dme_risk is not None:

@@ -26,8 +26,8 @@ MIN_SIDE = 1024
 
 COLOURS: dict[LesionKind, Colour] = {
     LesionKind.MICROANEURYSM: (255, 255, 255),
-    LesionKind.HAEMORRHAGE: (70, 200, 255),
-    LesionKind.HARD_EXUDATE: (30, 50, 255),
+    LesionKind.HAEMORRHAGE: (90, 220, 255),
+    LesionKind.HARD_EXUDATE: (40, 70, 255),
     LesionKind.COTTON_WOOL_SPOT: (255, 240, 40),
 }
 """Apart in lightness and along blue-yellow, which red-green colour blindness leaves intact."""
@@ -36,8 +36,9 @@ LANDMARK_COLOUR: Colour = (215, 215, 215)
 LEGEND_HEIGHT = 96
 SERIES_NUMBER = 9200
 _SHORT_SIDES = (MIN_SIDE, 1280)  # a picture outside these is resized
+_SYMBOL = 36
 _INK, _DIM_INK, _PAPER = (240, 240, 240), (165, 172, 182), (22, 25, 30)
-_LINE, _GAP, _RING = 2, 3, 9  # pixels: a mark's width, its distance from the lesion, least radius
+_LINE, _GAP, _RING = 2, 4, 11  # pixels: a mark's width, its distance from the lesion, least radius
 
 
 def build_overlay(source: Source, pixels: Picture) -> Dataset:
@@ -75,6 +76,8 @@ def build_overlay(source: Source, pixels: Picture) -> Dataset:
         "LossyImageCompressionMethod": "ISO_10918_1",
         "PixelData": encapsulate([jpeg]),
     }
+    if source.findings.eye is None:
+        attributes["Laterality"] = ""  # one of the two lateralities is required
     overlay = composite.new_image(source, source.algorithm, attributes, uid.JPEGBaseline8Bit)
     overlay["PixelData"].is_undefined_length = True
     return overlay
@@ -115,8 +118,8 @@ def _mark(
             cv2.circle(picture, _at(region.centre, scale), radius, colour, _LINE, cv2.LINE_AA)
     elif kind is LesionKind.COTTON_WOOL_SPOT:
         for region in regions:
-            first = _at((region.x, region.y), scale, -2 * _GAP)
-            last = _at((region.x + region.width, region.y + region.height), scale, 2 * _GAP)
+            first = _at((region.x, region.y), scale, -_GAP - 1)
+            last = _at((region.x + region.width, region.y + region.height), scale, _GAP + 1)
             cv2.rectangle(picture, first, last, colour, _LINE)
     elif regions:
         cv2.polylines(picture, _outlines(picture, regions, scale), True, colour, _LINE)
@@ -128,16 +131,23 @@ def _outlines(
     covered = np.zeros(picture.shape[:2], np.uint8)
     for region in regions:
         mask, corner = region.mask().view(np.uint8), (region.x, region.y)
-        edges, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=corner)
+        edges, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=corner)
         cv2.fillPoly(covered, [((edge + 0.5) * scale).astype(np.int32) for edge in edges], 1)
-    margin = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * _GAP + 1, 2 * _GAP + 1))
-    return cv2.findContours(cv2.dilate(covered, margin), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    # Growing past the gap and shrinking back joins specks, which would drown in their outlines.
+    grown = cv2.erode(cv2.dilate(covered, _disc(_GAP + 2)), _disc(2))
+    return cv2.findContours(grown, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+
+
+def _disc(radius: int) -> cv2.typing.MatLike:
+    offsets = np.arange(-radius, radius + 1)
+    return (np.hypot(offsets, offsets[:, None]) <= radius + 0.4).astype(np.uint8)
 
 
 def _mark_landmarks(picture: Picture, found: PhotoFindings, scale: NDArray[np.float64]) -> None:
     diameter = (found.disc_diameter or 0) * scale[0]
     if found.disc and diameter:
-        _dashed_circle(picture, _at(found.disc, scale), round(diameter / 2) + 2 * _GAP)
+        centre, radius = _at(found.disc, scale), round(diameter / 2) + _GAP
+        cv2.circle(picture, centre, radius, LANDMARK_COLOUR, 1, cv2.LINE_AA)
     if found.fovea:
         _cross(picture, _at(found.fovea, scale))
         if diameter:
@@ -173,13 +183,15 @@ def _legend(source: Source, columns: int) -> Picture:
     pen.text((20, 32), title, _INK, _font(22), "ls")
     pen.text((44 + pen.textlength(title, _font(22)), 32), note, _DIM_INK, _font(17), "ls")
     labels = [f"{kind.label} {count}" for kind, count in source.findings.counts.items()]
-    size = 20 if columns > 1300 else 16
+    labels += ["Optic disc", "Fovea", "1 disc diameter"]
+    room = columns - 20 - len(labels) * (_SYMBOL + 26)
+    size = min(20, int(20 * room / pen.textlength("".join(labels), _font(20))))
     left = 20
-    for label, symbol in zip([*labels, "Fovea", "Disc; 1 DD"], symbols(), strict=True):
+    for label, symbol in zip(labels, symbols(), strict=True):
         legend.paste(Image.fromarray(symbol), (left, 48))
-        left += len(symbol) + 8
+        left += _SYMBOL + 8
         pen.text((left, 66), label, _INK, _font(size), "lm")
-        left += round(pen.textlength(label, _font(size))) + size
+        left += round(pen.textlength(label, _font(size))) + 18
     return np.asarray(legend)
 
 
@@ -192,8 +204,8 @@ def notice(text: str, columns: int, rows: int) -> Picture:
 
 @cache
 def symbols() -> list[Picture]:
-    """Each kind's mark on a patch of retina, then the fovea's and the dashed circle."""
-    patches = [np.full((36, 36, 3), (172, 84, 40), np.uint8) for _ in range(len(LesionKind) + 2)]
+    """Each kind's mark on a patch of retina, then the three landmarks'."""
+    patches = list(np.full((len(LesionKind) + 3, _SYMBOL, _SYMBOL, 3), (172, 84, 40), np.uint8))
     blot = np.zeros((16, 18), np.uint8)
     cv2.ellipse(blot, ((9, 8), (17, 9), -35), 1, cv2.FILLED)
     dot = Region.from_mask(16, 16, np.ones((4, 4), np.bool_))
@@ -202,6 +214,7 @@ def symbols() -> list[Picture]:
         dark = kind in (LesionKind.MICROANEURYSM, LesionKind.HAEMORRHAGE)
         patch[region.window][region.mask()] = (110, 25, 15) if dark else (240, 205, 125)
         _mark(patch, kind, [region], np.ones(2))
+    cv2.circle(patches[-3], (18, 18), 13, LANDMARK_COLOUR, 1, cv2.LINE_AA)
     _cross(patches[-2], (18, 18))
     _dashed_circle(patches[-1], (18, 18), 13)
     return patches

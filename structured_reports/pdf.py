@@ -5,7 +5,9 @@ and the page does not depend on the machine's fonts.
 """
 
 import io
+import re
 import threading
+import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from functools import cache
@@ -28,20 +30,25 @@ SERIES_NUMBER = 9100
 PRINTED_CHARACTERS = 2000
 """Of any one text. The page shrinks to hold that much; the SR and FHIR have the rest."""
 
+_PRINTED_LINES = 12  # later lines run on
+_ACCENTED = re.compile(r".[\u0300-\u036f\u3099\u309a]+|[\u1100-\u11ff]+")
 _PAGE = pymupdf.paper_rect("a4")
 _MARGIN = 36
-_PICTURE = 720, 600  # pixels; printed at about 200 an inch
+_PICTURE = 720, 620  # pixels; printed at about 200 an inch
+_WIDEST_PICTURE = 310  # points
 _MUPDF = threading.Lock()  # it is not thread-safe
 _STYLE = """
-body { margin: 0; font-family: sans-serif; font-size: 9.5pt; line-height: 1.3; color: #1c2128 }
+body { margin: 0; font-family: sans-serif; font-size: 9.5pt; line-height: 1.3; color: #1c2128;
+       overflow-wrap: break-word }
 table { width: 100%; border-collapse: collapse }
 td { padding: 0; vertical-align: top }
+td p { vertical-align: baseline }
 p { margin: 0 }
 h1 { margin: 0; font-size: 17pt }
 h2 { margin: 0 0 3pt; font-size: 11pt }
-.label, .small { font-size: 8pt; color: #57606a }
+.label, .small { font-size: 8pt; font-weight: normal; color: #57606a }
 .right { text-align: right }
-.who { margin-top: 7pt; border-top: 1pt solid #1c2128 }
+.who { margin-top: 7pt; padding-top: 7pt; border-top: 1pt solid #1c2128 }
 .facts td { padding: 5pt 8pt 0 0 }
 .result { margin: 11pt 0; padding: 8pt 11pt; border-left: 5pt solid }
 .result h1 { font-size: 14pt; margin-bottom: 2pt }
@@ -109,12 +116,15 @@ def encapsulate_pdf(report: Report, pdf: bytes) -> Dataset:
 
 def _typeset(html: str, files: pymupdf.Archive) -> bytes:
     """Lays the page out on an ever larger sheet until it fits, then shrinks that to A4."""
-    story = pymupdf.Story(_with_glyphs(html), _STYLE, archive=files)
-    area = _PAGE + (_MARGIN, _MARGIN, -_MARGIN, -_MARGIN)  # noqa: RUF005
+    html = _with_glyphs(html)
+    area = pymupdf.Rect(_MARGIN, _MARGIN, _PAGE.width - _MARGIN, _PAGE.height - _MARGIN)
     growth = 1.0
-    while story.place(area * growth)[0]:
-        story.reset()
-        growth *= 1.06
+    while True:
+        half = min(area.width * growth / 2 - 3, _WIDEST_PICTURE)
+        story = pymupdf.Story(html, f"{_STYLE}.eye {{ width: {half:.1f}pt }}", archive=files)
+        if not story.place(area * growth)[0]:
+            break
+        growth *= 1.08
     output = io.BytesIO()
     writer = pymupdf.DocumentWriter(output)
     story.draw(writer.begin_page(_PAGE), pymupdf.Matrix(1 / growth, 1 / growth))
@@ -146,10 +156,15 @@ def _page(report: Report) -> str:
     return f"""
         {_heading(report)}{"".join(body)}
         <div class="notes">{"".join(f"<p>{_text(note)}</p>" for note in notes)}</div>
-        <p class="notes">{_text(wording.comment(report))}</p>
+        {_comment(report)}
         <p class="signature"><b>{_text(wording.signature(report))}</b></p>
         <p class="small">{_text(wording.provenance(report.algorithm))}</p>
         <p class="small">Study {_text(report.header.StudyInstanceUID)}</p>"""
+
+
+def _comment(report: Report) -> str:
+    label, _, text = wording.comment(report).partition(": ")
+    return text and f'<p class="label notes">{label}</p><p dir="auto">{_text(text)}</p>'
 
 
 def _heading(report: Report) -> str:
@@ -157,27 +172,28 @@ def _heading(report: Report) -> str:
     issuer = header.get("IssuerOfPatientID")
     patient_id = f"{header.get('PatientID') or ''}{f' ({issuer})' if issuer else ''}"
     born = str(header.get("PatientBirthDate") or "")
-    names = "\n".join(wording.spellings(header.get("PatientName")))
-    facts = {
-        "Patient ID": patient_id,
-        "Born": born and f"{born[:4]}-{born[4:6]}-{born[6:]}",
-        "Sex": header.get("PatientSex"),
-        "Photographed": _day(report.photographed),
-        "Accession number": header.get("AccessionNumber"),
-    }
+    names = wording.person_name(header.get("PatientName"))
+    facts = [
+        ("Patient ID", patient_id, 150),
+        ("Born", born and f"{born[:4]}-{born[4:6]}-{born[6:]}", 65),
+        ("Sex", header.get("PatientSex"), 26),
+        ("Photographed", _day(report.photographed), 100),
+        ("Accession number", header.get("AccessionNumber"), 140),
+    ]
     cells = "".join(
-        f'<td><p class="label">{label}</p>{_text(value) or "&ndash;"}</td>'
-        for label, value in facts.items()
+        f'<td style="width: {width}pt"><p class="label">{label}</p>{_text(value) or "&ndash;"}</td>'
+        for label, value, width in facts
     )
     issued = wording.timestamp(report.on_site(report.issued))
     institution = report.institution or header.get("InstitutionName")
     return f"""
         <table><tr>
-          <td style="width: 340pt"><h1>{wording.TITLE}</h1><p class="muted">{_text(institution)}</p></td>
+          <td style="width: 340pt"><h1>{wording.TITLE}</h1>
+            <p class="muted">{_text(institution)}</p></td>
           <td class="right"><b>{report.status.upper()}</b>
             <p class="small">Version {report.version}, issued {issued}</p></td>
         </tr></table>
-        <div class="who"><p class="label" style="margin-top: 6pt">Patient</p>
+        <div class="who"><p class="label">Patient</p>
           <p style="font-size: 13pt">{_text(names) or "Name not given"}</p></div>
         <table class="facts"><tr>{cells}</tr></table>"""
 
@@ -192,12 +208,13 @@ def _photographs(report: Report) -> str:
     cells = []
     for eye in Eye:
         count = sum(source.findings.eye is eye for source in report.sources)
-        which = f' <span class="small">worst of {count} photographs</span>' if count > 1 else ""
+        several = count > 1 and _worst(report, eye)
+        which = f' &nbsp;<span class="small">worst of {count} photographs</span>' if several else ""
         cells.append(
-            f"<td><p><b>{eye.label.capitalize()}</b>{which if _worst(report, eye) else ''}</p>"
-            f'<img src="{eye}.jpg" style="width: 100%"></td>'
+            f'<td class="eye"><h2>{eye.label.capitalize()}{which}</h2>'
+            f'<img src="{eye}.jpg" class="eye"></td>'
         )
-    return f"""<table><tr>{'<td style="width: 8pt"></td>'.join(cells)}</tr></table>"""
+    return f"""<table><tr>{"<td></td>".join(cells)}</tr></table>"""
 
 
 def _findings(report: Report) -> str:
@@ -208,7 +225,7 @@ def _findings(report: Report) -> str:
 
     def row(label: str, *concepts: Code) -> str:
         cells = (_cell([stated[eye][codes.for_eye(each, eye)] for each in concepts]) for eye in Eye)
-        return f"<tr><td>{label}</td>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
+        return f"<tr>{''.join(f'<td><p>{cell}</p></td>' for cell in (label, *cells))}</tr>"
 
     rows = [
         row("Retinopathy", codes.DR_GRADE),
@@ -227,14 +244,15 @@ def _findings(report: Report) -> str:
     ]
     eyes = "".join(f'<td style="width: 190pt">{eye.label.capitalize()}</td>' for eye in Eye)
     return f"""<table class="findings"><tr class="head"><td></td>{eyes}</tr>{"".join(rows)}</table>
-        <p class="small" style="margin-top: 3pt">Each count is the largest in any one photograph.
-        The cross is the fovea; the dashed circles are one disc diameter around it, and the disc.</p>"""
+        <p class="small" style="margin-top: 3pt">Counts are of the automatic marks, in the
+        photograph that has most. The cross is the fovea, with a dashed ring at one disc diameter.
+        </p>"""
 
 
 def _cell(values: Sequence[Value]) -> str:
     match values:
         case [Quantity(count, _), Quantity(area, codes.SQUARE_MILLIMETRES)] if count:
-            return f'{count:,} <span class="muted">({area:.2g} mm²)</span>'
+            return f'{count:,} <span class="muted">({float(f"{area:.2g}"):g} mm²)</span>'
         case [Quantity(count, _), *_]:
             return f"{count:,}"
         case [Code() as code]:
@@ -303,4 +321,8 @@ def _text(value: object) -> str:
     text = wording.printable(str(value or ""))
     if len(text) > PRINTED_CHARACTERS:
         text = f"{text[:PRINTED_CHARACTERS]}… (continued in the structured report)"
-    return escape(text).replace("\n", "<br>")
+    # A letter and its accent must come from one font.
+    text = _ACCENTED.sub(lambda letter: unicodedata.normalize("NFC", letter[0]), text)
+    # MuPDF would reverse the two halves of a Persian name around its zero-width non-joiner.
+    text = re.sub(r"(?<=[\u0590-\u08ff])[\u200b\u200c]+", "\N{HAIR SPACE}", text)
+    return escape(text).replace("\n", "<br>", _PRINTED_LINES)

@@ -8,7 +8,8 @@ from datetime import date, datetime, tzinfo
 from enum import StrEnum
 from functools import cached_property
 
-from pydicom import Dataset
+from pydicom import Dataset, Sequence
+from pydicom.multival import MultiValue
 from pydicom.valuerep import DA, TM
 
 from inference.findings import (
@@ -43,6 +44,8 @@ COPIED_IF_PRESENT = (
     "IssuerOfAccessionNumberSequence",
     "StudyDescription",
 )
+
+_EARLIEST_YEAR = 1971  # an earlier date is a placeholder, or a clock that was never set
 
 
 class ReportStatus(StrEnum):
@@ -91,10 +94,10 @@ class Source:
         )
 
     @cached_property
-    def _identity(self) -> list[str]:
-        keywords = (*PATIENT_AND_STUDY, "IssuerOfPatientID", "SeriesInstanceUID", "SOPInstanceUID")
-        header = [str(self.header.get(keyword) or "") for keyword in keywords]
-        return [*header, str(self.frame), str(self.findings.eye), str(self.findings.size)]
+    def _identity(self) -> list[object]:
+        keywords = (*PATIENT_AND_STUDY, *COPIED_IF_PRESENT, "SeriesInstanceUID", "SOPInstanceUID")
+        header = [plain(self.header.get(keyword) or "") for keyword in keywords]
+        return [*header, str(self.frame), str(self.findings.eye), _numbers(self.findings.size)]
 
 
 @dataclass(frozen=True)
@@ -161,12 +164,20 @@ class Report:
     @property
     def photographed(self) -> datetime | date | None:
         """When the study was made, as exactly as its header says."""
-        day = DA(self.header.get("StudyDate") or "")
-        time = TM(self.header.get("StudyTime") or "")
-        if day is None or time is None:
-            return day and date(day.year, day.month, day.day)
+        made = "Study" if self.header.get("StudyDate") else "Content"
+        day = DA(self.header.get(f"{made}Date") or "")
+        time = TM(self.header.get(f"{made}Time") or "")
+        if day is None or day.year < _EARLIEST_YEAR:
+            return None
+        if time is None:
+            return date(day.year, day.month, day.day)
         zone = stated_zone(self.header) or self.zone
         return datetime.combine(day, time, zone).astimezone(zone)
+
+    @property
+    def effective(self) -> datetime | date:
+        """When the findings held: the same in every version."""
+        return self.photographed or self.on_site(min(each.analysed for each in self.sources))
 
     def on_site(self, moment: datetime) -> datetime:
         return moment.astimezone(stated_zone(self.header) or self.zone)
@@ -193,6 +204,15 @@ class Report:
     def record_uid(self) -> str:
         """Names the report in an EHR: the same in every version, another for another patient."""
         return derive_uid("record", str(self.header.StudyInstanceUID), _patient(self.header))
+
+
+def plain(value: object) -> object:
+    """A header's text, or its sequence of text, in strings, lists and dictionaries."""
+    if isinstance(value, Dataset):
+        return {each.keyword: plain(each.value) for each in value if each.keyword and each.value}
+    return (
+        [plain(each) for each in value] if isinstance(value, MultiValue | Sequence) else str(value)
+    )
 
 
 def stated_zone(header: Dataset) -> tzinfo | None:
@@ -239,4 +259,4 @@ def _numbers(value: object) -> object:
     """The same whether a number came from NumPy or back from storage."""
     if isinstance(value, tuple | list):
         return [_numbers(each) for each in value]
-    return None if value is None else f"{value:.1f}"
+    return value if value is None else f"{value:.1f}"

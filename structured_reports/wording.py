@@ -2,9 +2,10 @@
 
 import re
 from datetime import datetime
-from unicodedata import east_asian_width
+from unicodedata import bidirectional, east_asian_width
 
 from inference.findings import (
+    REFERABLE_GRADE,
     Algorithm,
     DmeRisk,
     Eye,
@@ -45,7 +46,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\ufff
 
 def headline(study: StudyFindings) -> str:
     if study.result is Result.REFER:
-        return "Refer: urgent" if study.urgency is Urgency.URGENT else "Refer: routine"
+        return "Urgent referral" if study.urgency is Urgency.URGENT else "Routine referral"
     return RESULTS[study.result]
 
 
@@ -66,6 +67,12 @@ def conclusion(report: Report) -> str:
             provenance(report.algorithm),
         ]
     return printable("\n".join(filter(None, lines)))
+
+
+def grade_stands(found: EyeFindings) -> bool:
+    """Whether the grade may be stated. Read alone, a low one would clear an eye that is not."""
+    diseased = (found.dr_grade or Grade.NONE) >= REFERABLE_GRADE or bool(found.dme_risk)
+    return diseased or found.referable is False
 
 
 def cautions(report: Report) -> list[str]:
@@ -115,14 +122,15 @@ def name_parts(name: object) -> list[list[str]]:
     return [(group.split("^") + [""] * 4)[:5] for group in groups if group.strip("^ ")]
 
 
-def spellings(name: object) -> list[str]:
-    """Family name first. Chinese, Japanese and Korean put no comma after it."""
+def person_name(name: object) -> str:
+    """Each spelling, family name first. East Asian and right-to-left scripts take no comma."""
     printed = []
     for family, given, middle, prefix, suffix in name_parts(name):
         rest = " ".join(filter(None, [prefix, given, middle, suffix]))
-        comma = family and east_asian_width(family[-1]) not in ("W", "H")
+        last = family[-1:] or " "
+        comma = east_asian_width(last) not in ("W", "H") and bidirectional(last) not in ("R", "AL")
         printed.append((", " if comma else " ").join(filter(None, [family, rest])))
-    return printed
+    return " / ".join(printed)
 
 
 def timestamp(moment: datetime) -> str:
@@ -148,8 +156,9 @@ def _eye(found: EyeFindings | None) -> str:
     if found.dr_grade is None:
         disease = ", but it shows referable disease" if found.referable else ""
         return f"ungradable{disease}."
-    if found.referable is None:
-        return f"not fully assessed; grade {found.dr_grade:d} in what could be seen."
+    if not grade_stands(found):
+        disease = "referable disease in an ungradable photograph"
+        return f"{disease if found.referable else 'not fully assessed'}."
     grade = f"{GRADES[found.dr_grade].lower()} (grade {found.dr_grade:d})"
     if found.dme_risk is None:
         return f"{grade}; risk of macular oedema unknown."

@@ -13,6 +13,7 @@ from inference.findings import (
     Algorithm,
     DmeRisk,
     Eye,
+    EyeReading,
     Grade,
     Lesion,
     LesionKind,
@@ -148,3 +149,23 @@ def saved(dataset, folder):
     path = folder / f"{dataset.SOPInstanceUID}.dcm"
     path.write_bytes(encode(dataset))
     return path
+
+
+def _versions():
+    urgent = report()
+    signed = successor(urgent, comment="Agreed.\nSee\tthe macula.\x00")
+    amended = successor(signed, ReportStatus.AMENDED, readings={Eye.LEFT: EyeReading(None, None)})
+    failed = PhotoFindings(Status.FAILED, "the JPEG stream is truncated")
+    return {
+        "urgent": urgent,
+        "healthy": report(healthy(mm_per_pixel=0.01), healthy(Eye.LEFT, mm_per_pixel=0.01)),
+        "ungradable": report(healthy(), UNGRADABLE),
+        "unreadable": report(failed, PhotoFindings(Status.SKIPPED, "an angiogram")),
+        "eye unknown": report(diseased(None, mm_per_pixel=0.0004)),
+        "signed": signed,
+        "amended": amended,
+        "withdrawn": successor(amended, ReportStatus.WITHDRAWN, comment="wrong patient"),
+    }
+
+
+VERSIONS = _versions()
