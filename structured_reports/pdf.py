@@ -325,4 +325,5 @@ def _text(value: object) -> str:
     text = _ACCENTED.sub(lambda letter: unicodedata.normalize("NFC", letter[0]), text)
     # MuPDF would reverse the two halves of a Persian name around its zero-width non-joiner.
     text = re.sub(r"(?<=[\u0590-\u08ff])[\u200b\u200c]+", "\N{HAIR SPACE}", text)
-    return escape(text).replace("\n", "<br>", _PRINTED_LINES)
+    # MuPDF decodes entities twice, unless a tag ends the text after the ampersand.
+    return escape(text).replace("&amp;", "&amp;<i></i>").replace("\n", "<br>", _PRINTED_LINES)
