@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from inference.decoding import decode_jpeg, jpeg_size
+from inference.decoding import decode_reduced
 from inference.findings import Point
 from inference.photograph import Photograph, Pixels
 
@@ -91,8 +91,7 @@ class Field:
 def find_field(photograph: Photograph) -> Field:
     """A picture with no border, or an all-black one, is its own field."""
     if isinstance(photograph.pixels, bytes):
-        source_size = jpeg_size(photograph.pixels)
-        pixels = decode_jpeg(photograph.pixels, min_side=FIELD_DIAMETER * 7 // 8)
+        pixels, source_size = decode_reduced(photograph.pixels, FIELD_DIAMETER * 7 // 8)
     else:
         pixels = photograph.pixels
         source_size = pixels.shape[1], pixels.shape[0]

@@ -24,6 +24,21 @@ def enlarge(coarse: Tensor, factor: int) -> Tensor:
     return functional.interpolate(coarse, scale_factor=float(factor), mode="bilinear")
 
 
+def _strips(picture: Tensor) -> Tensor:
+    """Batch x rows of cells x the cell's rows x (columns, channels): the order in memory."""
+    return picture.permute(0, 2, 3, 1).flatten(2).unflatten(1, (-1, CELL))
+
+
+def _enlarged_strips(cells: Tensor) -> Tensor:
+    """`_strips(enlarge(cells, CELL))`, in a form that a CPU runs five times faster."""
+    padded = torch.cat([cells[:, :, :1], cells, cells[:, :, -1:]], dim=2)
+    wide = functional.interpolate(padded, scale_factor=(1.0, float(CELL)), mode="bilinear")
+    wide = wide.permute(0, 2, 3, 1).flatten(2)[:, :, None]
+    down = ((torch.arange(CELL, device=cells.device) + 0.5) / CELL - 0.5)[:, None]
+    above, below = (-down).clamp(min=0), down.clamp(min=0)
+    return wide[:, :-2] * above + wide[:, 1:-1] * (1 - above - below) + wide[:, 2:] * below
+
+
 def local_mean(values: Tensor, weights: Tensor, span: int) -> Tensor:
     """A smooth mean about `span` cells wide, over the cells that have weight."""
     both = torch.cat([values * weights, weights], dim=1)
@@ -39,7 +54,7 @@ def field_mean(values: Tensor, inside: Tensor) -> Tensor:
 
 def lighting(picture: Tensor, inside: Tensor, span: int) -> tuple[Tensor, Tensor, Tensor]:
     """Each cell's background and its reciprocal, and the picture's spread about it in green."""
-    coarse = functional.avg_pool2d(picture, CELL)
+    coarse = _strips(picture).mean(2).unflatten(2, (-1, CELL, 3)).mean(3).permute(0, 3, 1, 2)
     background = local_mean(coarse, inside, span)
     gain = 1 / (background + 0.25 * background.mean(1, keepdim=True) + 6)
     green = ((coarse - background) * gain)[:, 1:2].abs().clamp(max=0.1)
@@ -54,7 +69,8 @@ def contrast(picture: Tensor, inside: Tensor, span: int) -> Tensor:
     with torch.autocast(picture.device.type, enabled=False):
         background, gain, spread = lighting(picture, inside, span)
         gain = gain * inside / spread
-        return ((picture - enlarge(background, CELL)) * enlarge(gain, CELL)).clamp(-8, 8)
+        strips = (_strips(picture) - _enlarged_strips(background)) * _enlarged_strips(gain)
+        return strips.clamp(-8, 8).flatten(1, 2).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
