@@ -61,6 +61,8 @@ def configure(level: int = logging.INFO) -> None:
 def describe(error: BaseException) -> str:
     """An exception's type, with the system's own words for it where it has any."""
     kind = type(error).__name__
+    if isinstance(error, ImportError):
+        return f"{kind}: {error}"
     if isinstance(error, ssl.SSLError):
         return f"{kind}: {getattr(error, 'reason', None) or 'TLS failed'}"
     if isinstance(error, OSError) and isinstance(error.errno, int) and error.errno > 0:

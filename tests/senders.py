@@ -94,3 +94,8 @@ def multipart(*files, boundary="b0undary"):
     head = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
     body = b"".join(head + file + b"\r\n" for file in files) + f"--{boundary}--".encode()
     return body, f'multipart/related; type="application/dicom"; boundary="{boundary}"'
+
+
+def data_set(instance):
+    """An instance's bytes as C-STORE carries them, in any syntax with explicit VR."""
+    return dsutils.encode(instance, False, True)

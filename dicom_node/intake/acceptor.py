@@ -247,7 +247,7 @@ def _negotiate(proposed: PresentationContext) -> PresentationContext:
     ]
     result = PresentationContext()
     result.context_id, result.abstract_syntax = proposed.context_id, proposed.abstract_syntax
-    result.transfer_syntax = usable[:1] or [uid.ImplicitVRLittleEndian]
+    result.add_transfer_syntax(usable[0] if usable else uid.ImplicitVRLittleEndian)
     if sop_class != VERIFICATION and not _may_be_storage(sop_class):
         result.result = CLASS_NOT_SUPPORTED
     else:
