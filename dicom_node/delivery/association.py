@@ -2,11 +2,12 @@
 
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from ssl import SSLContext
 from typing import Any
 
+from pydicom.uid import UID
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
@@ -33,12 +34,10 @@ def associate(
     tls = _context(pacs.tls) if pacs.tls else None
     opened = []
 
-    def tune(event: evt.Event) -> None:
+    def on_open(event: evt.Event) -> None:
         opened.append(True)
-        _set_option(event, socket.TCP_NODELAY)
-        _socket(event).settimeout(pacs.timeout_seconds)  # or a peer that stops reading hangs us
+        _tune(event.assoc, pacs.timeout_seconds)
 
-    handlers = [(evt.EVT_CONN_OPEN, tune), (evt.EVT_DATA_SENT, _acknowledge_at_once), *evt_handlers]
     try:
         association = ae.associate(
             pacs.host,
@@ -47,7 +46,7 @@ def associate(
             pacs.ae_title,
             ext_neg=list(ext_neg),
             tls_args=(tls, pacs.host) if tls else None,
-            evt_handlers=handlers,
+            evt_handlers=[(evt.EVT_CONN_OPEN, on_open), *evt_handlers],
         )
         if not opened:  # pynetdicom keeps the reason to itself: find it out
             connect(pacs.host, pacs.port, tls, pacs.timeout_seconds).close()
@@ -72,7 +71,7 @@ def _why_not(association: Association, pacs: PacsSettings) -> DeliveryError:
         )
         return TryLater(f"{peer} rejected the association ({answer.reason_str}): {advice}")
     if association.rejected_contexts:
-        names = {each.abstract_syntax.name for each in association.rejected_contexts}
+        names = {UID(each.abstract_syntax or "").name for each in association.rejected_contexts}
         return Refused(f"{peer} does not accept {', '.join(sorted(names))}: enable it in the PACS")
     hint = CLIENT_CERTIFICATE_HINT if pacs.tls else "if it needs TLS, add a tls table"
     return TryLater(f"{peer} did not answer in DICOM: check that this is its DICOM port; {hint}")
@@ -83,21 +82,18 @@ def _context(tls: ClientTls) -> SSLContext:
     return tls.context()
 
 
-def _acknowledge_at_once(event: evt.Event) -> None:
-    """DCMTK writes an answer in pieces, and holds each back until the last is acknowledged.
-
-    Linux delays that by 40 ms unless told otherwise, and forgets being told at each send.
-    """
-    if hasattr(socket, "TCP_QUICKACK"):
-        _set_option(event, socket.TCP_QUICKACK)
-
-
-def _set_option(event: evt.Event, option: int) -> None:
-    with suppress(OSError):  # the peer has hung up, which the next read reports
-        _socket(event).setsockopt(socket.IPPROTO_TCP, option, 1)
-
-
-def _socket(event: evt.Event) -> socket.socket:
-    transport = event.assoc.dul.socket
+def _tune(association: Association, timeout: float) -> None:
+    transport = association.dul.socket
     assert transport and transport.socket
-    return transport.socket
+    sock, receive = transport.socket, transport.recv
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.settimeout(timeout)  # or a peer that stops reading would hang us
+
+    def receive_promptly(size: int) -> bytearray:
+        # DCMTK writes an answer in pieces, and holds each back until the last is acknowledged.
+        # Linux delays that by 40 ms unless it is told otherwise, each time anew.
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        return receive(size)
+
+    if hasattr(socket, "TCP_QUICKACK"):
+        transport.recv = receive_promptly  # type: ignore[assignment]

@@ -28,7 +28,8 @@ class FhirServer:
         self._client = http_client(settings, settings.base_url, settings.token)
         self._client.headers["Accept"] = FHIR_JSON
         self._login = BackendLogin(settings) if settings.client_id else None
-        self._client.auth = self._login
+        if self._login:
+            self._client.auth = self._login
         self._refuses_transactions = False
 
     def close(self) -> None:

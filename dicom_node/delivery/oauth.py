@@ -9,7 +9,7 @@ import httpx
 from authlib.oauth2.rfc7523 import private_key_jwt_sign
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from joserfc.jwk import import_key
+from joserfc.jwk import ECKey, RSAKey
 
 from dicom_node.delivery.destination import TryLater
 from dicom_node.delivery.http import Json, http_client, json_object, request, require_success
@@ -109,10 +109,11 @@ class BackendLogin(httpx.Auth):
             key = load_pem_private_key(pem, None)
         except (OSError, ValueError, TypeError):
             key = None
+        jwk: RSAKey | ECKey
         if isinstance(key, rsa.RSAPrivateKey):
-            algorithm, jwk = "RS384", import_key(pem, "RSA")
+            algorithm, jwk = "RS384", RSAKey.import_key(pem)
         elif isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name == "secp384r1":
-            algorithm, jwk = "ES384", import_key(pem, "EC")
+            algorithm, jwk = "ES384", ECKey.import_key(pem)
         else:
             raise TryLater("private_key_file must be an unencrypted RSA or P-384 key, in PEM")
         header = {"typ": "JWT", "kid": settings.key_id or jwk.thumbprint()}

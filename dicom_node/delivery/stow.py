@@ -43,7 +43,7 @@ class StowDestination:
         require_success(response, "a search for studies", also=store_only)
         if response.status_code in store_only:
             return "the server answers, but allows no search; storing was not tried"
-        if response.content and "json" not in response.headers.get("Content-Type", ""):
+        if response.content and "dicom+json" not in response.headers.get("Content-Type", ""):
             raise Refused(f"the server did not answer in DICOM JSON: {NOT_DICOMWEB}")
         return "DICOMweb answers a search; storing was not tried"
 

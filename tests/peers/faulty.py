@@ -26,10 +26,10 @@ class FaultyPacs:
         for each in classes or [each.abstract_syntax for each in StoragePresentationContexts]:
             self.ae.add_supported_context(each, syntaxes)
         handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_ACCEPTED, self._count)]
-        server = self.ae.start_server(
+        self.server = self.ae.start_server(
             (LOOPBACK, port), block=False, ssl_context=tls, evt_handlers=handlers
         )
-        self.port = server.server_address[1]
+        self.port = self.server.server_address[1]
 
     def __enter__(self):
         return self

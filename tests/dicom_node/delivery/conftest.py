@@ -5,6 +5,14 @@ import pytest
 from dicom_node.delivery.fhir import FhirDestination
 from dicom_node.delivery.settings import FhirSettings
 from tests.dicom_node.delivery.parcels import new_parcel
+from tests.peers.medplum import Medplum
+
+
+@pytest.fixture(scope="module")
+def medplum(tmp_path_factory):
+    """Its searches read every resource, so these many reports would slow the shared one down."""
+    with Medplum(tmp_path_factory.mktemp("medplum")) as peer:
+        yield peer
 
 
 @pytest.fixture

@@ -1,20 +1,23 @@
 import socket
+import threading
 
 import numpy as np
 import pydicom
 import pytest
 from pydicom import Dataset, uid
+from pynetdicom import evt
 
 from dicom_node.delivery.cstore import CStoreDestination
 from dicom_node.delivery.destination import Refused, TryLater
 from dicom_node.delivery.settings import ObjectKind, PacsSettings
 from dicom_node.tls import ServerTls
-from tests.dicom_node.delivery.parcels import uids
+from tests.dicom_node.delivery.parcels import new_parcel, uids
 from tests.peers.certificates import Authority
 from tests.peers.dicom_tools import dciodvfy_errors
 from tests.peers.faulty import ABORT, FaultyPacs
 from tests.peers.orthanc import Orthanc
 from tests.peers.processes import LOOPBACK, free_port
+from tests.structured_reports.examples import diseased
 
 
 def destination(settings):
@@ -119,6 +122,22 @@ def test_a_pacs_that_never_answers_a_store_times_out(pacs, parcel):
     pacs.answer = lambda event: event.assoc.dul.join() or 0
     with pytest.raises(TryLater, match="fell silent"):
         destination(pacs.settings(timeout_seconds=1)).send(parcel)
+
+
+def test_a_pacs_that_stops_reading_in_the_middle_of_an_object_times_out(tmp_path):
+    parcel, woken = new_parcel(tmp_path, [diseased(size=(6000, 4000))]), threading.Event()
+
+    def stall(event):
+        if event.assoc.is_established:
+            woken.wait()
+
+    with FaultyPacs([uid.ExplicitVRLittleEndian]) as pacs:
+        pacs.server.bind(evt.EVT_DATA_RECV, stall)
+        try:
+            with pytest.raises(TryLater, match="fell silent"):
+                destination(pacs.settings(timeout_seconds=1)).send(parcel)
+        finally:
+            woken.set()
 
 
 def test_a_closed_port_and_a_silent_one_are_told_apart(pacs):
