@@ -103,7 +103,7 @@ def needs_attention(
 ) -> attention.Attention | Response:
     with store.reading() as session:
         found = attention.attention(session, settings.destinations)
-    response.headers["ETag"] = tag = f'"{digest(found)}"'
+    response.headers["ETag"] = tag = f'"{digest(repr(found))}"'
     if tag == known:
         return Response(status_code=204)
     if ids := {each.id for each in found.studies} | {each.study_id for each in found.deliveries}:

@@ -39,13 +39,13 @@ class FailedDelivery:
 
 @dataclass(frozen=True)
 class DestinationState:
-    """`last_failure` is that of a delivery which has still not gone through."""
+    """`failing`: nothing has gone through since the newest failed delivery was made."""
 
     name: str
     release: Release
     counts: dict[DeliveryState, int]
     last_sent: datetime | None
-    last_failure: datetime | None
+    failing: bool
 
 
 @dataclass(frozen=True)
@@ -106,16 +106,19 @@ def _deliveries(session: Session) -> list[FailedDelivery]:
 
 
 def _destination(session: Session, settings: DestinationSettings) -> DestinationState:
+    own = Delivery.destination == settings.name
     rows = session.execute(
         sa.select(Delivery.state, sa.func.count(), sa.func.max(Delivery.tried_at))
-        .where(Delivery.state.in_(DeliveryState), Delivery.destination == settings.name)
+        .where(Delivery.state.in_(DeliveryState), own)
         .group_by(Delivery.state)
     ).all()
-    last = {state: tried for state, _, tried in rows if tried}
+    sent = next((tried for state, _, tried in rows if state is DeliveryState.SENT), None)
+    newest = sa.select(sa.func.max(Delivery.created_at))
+    failed = session.scalar(newest.where(Delivery.state.in_(FAILED), own))
     return DestinationState(
         settings.name,
         settings.release,
         dict.fromkeys(DeliveryState, 0) | {state: number for state, number, _ in rows},
-        last.get(DeliveryState.SENT),
-        max((last[state] for state in FAILED if state in last), default=None),
+        sent,
+        failed is not None and (sent is None or sent < failed),
     )

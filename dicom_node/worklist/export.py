@@ -9,23 +9,31 @@ import secrets
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import cast
 
 import cv2
 import numpy as np
 import sqlalchemy as sa
+from numpy.typing import NDArray
 
 from dicom_node.intake.header import read_header
 from dicom_node.intake.limits import UnreadableError
 from dicom_node.store.database import Store
 from dicom_node.store.tables import Photo, Study, StudyState
 from dicom_node.worklist.pictures import absence, encode, pixels_of
-from inference.field import find_field
+from inference.field import CELL, find_field
 from inference.findings import EyeFindings, Flag, Status
 from inference.photograph import Photograph, Pixels
 
 FOLDER = "retinode-labels"
 COLUMNS = ("file", "split", "patient", "eye", "dr_grade", "dr_any", "dme_risk", "note")
 ONE_TEST_PATIENT_IN = 5
+# White lettering is thin strokes that are far bluer than any retina. Sizes are canvas pixels.
+STROKE, LETTERING_CONTRAST, LETTERING_AREA = 11, 130, 60
+README = """\
+Photographs: {}. Left out because text may be burned into the retina, or unreadable: {}.
+Look through the pictures before you share them: on the retina, only white text is detected.
+"""
 
 
 class _Outflow(io.RawIOBase):
@@ -48,12 +56,13 @@ def labels_archive(store: Store) -> Iterator[bytes]:
     outflow, labels = _Outflow(), io.StringIO()
     rows = csv.writer(labels)
     rows.writerow(COLUMNS)
-    files = 0
+    files = left_out = 0
     with zipfile.ZipFile(outflow, "w") as archive:
         for number, (split, study_ids) in enumerate(_patients(store), 1):
             for study_id in study_ids:
                 for photo, eye, note in _labelled(store, study_id):
                     if (pixels := _anonymous_pixels(store, photo)) is None:
+                        left_out += 1
                         continue
                     files += 1
                     file = f"images/{files:06}.jpg"
@@ -64,6 +73,7 @@ def labels_archive(store: Store) -> Iterator[bytes]:
                     rows.writerow([file, split, f"p{number}", photo.findings.eye, *grades, note])
                     yield outflow.drain()
         archive.writestr(zipfile.ZipInfo(f"{FOLDER}/labels.csv"), labels.getvalue())
+        archive.writestr(zipfile.ZipInfo(f"{FOLDER}/README.txt"), README.format(files, left_out))
     yield outflow.drain()
 
 
@@ -120,16 +130,33 @@ def _anonymous_pixels(store: Store, photo: Photo) -> Pixels | None:
         pixels = pixels_of(store, photo)
     except UnreadableError:
         return None
+    return field_only(pixels)
+
+
+def field_only(pixels: Pixels) -> Pixels | None:
+    """Black outside the camera's field. None if there is lettering in it, or if it has no
+    border, since any text would then be on the retina."""
     field = find_field(Photograph(pixels))
     if not field.framed:
-        return None  # with no border to write on, any text lies on the retina
-    placement = field.placement
-    across, down = (
-        side / cells for side, cells in zip(placement.size, field.inside.shape[::-1], strict=True)
-    )
-    ys, xs = np.nonzero(field.inside)
-    hull = cv2.convexHull(np.column_stack([xs, ys]).astype(np.int32))[:, 0]
-    corners = [placement.to_source(((x + 0.5) * across, (y + 0.5) * down)) for x, y in hull]
-    inside = np.zeros(pixels.shape[:2], np.uint8)
-    cv2.fillConvexPoly(inside, np.round(corners).astype(np.int32), (1,))
-    return pixels * inside[..., None]
+        return None
+    cells = cv2.convexHull(cv2.findNonZero(field.inside))[:, 0]
+    rim = np.array([field.placement.to_source(tuple((cell + 0.5) * CELL)) for cell in cells])
+    outline, circle = np.zeros((2, *pixels.shape[:2]), np.uint8)
+    cv2.fillConvexPoly(outline, rim.round().astype(np.int32), (1,))
+    cv2.circle(circle, *_circle(rim, CELL * field.placement.scale), (1,), cv2.FILLED)
+    kept = cast(Pixels, cv2.copyTo(pixels, outline & circle))
+    blue = field.placement.canvas_from(np.ascontiguousarray(kept[..., 2]))
+    strokes = cv2.morphologyEx(blue, cv2.MORPH_TOPHAT, np.ones((STROKE, STROKE), np.uint8))
+    return None if (strokes > LETTERING_CONTRAST).sum() > LETTERING_AREA else kept
+
+
+def _circle(rim: NDArray[np.float64], tolerance: float) -> tuple[tuple[int, int], int]:
+    """The centre and radius that most of the rim shares. Text that touches the field bulges it."""
+    while True:  # it ends, for any three points lie on a circle
+        terms = np.column_stack([2 * rim, np.ones(len(rim))])
+        x, y, rest = np.linalg.lstsq(terms, (rim**2).sum(axis=1))[0]
+        radius = np.sqrt(rest + x**2 + y**2)
+        errors = np.abs(np.linalg.norm(rim - (x, y), axis=1) - radius)
+        if errors.max() < tolerance:
+            return (round(x), round(y)), round(radius)
+        rim = np.delete(rim, errors.argmax(), axis=0)

@@ -112,7 +112,7 @@ def search_studies(search: Search, store: TheStore, caller: Reader) -> Page | Re
     """A POST, so that no name or ID is ever in a URL."""
     with store.reading() as session:
         page = _page(session, search)
-    page = replace(page, digest=digest(page))
+    page = replace(page, digest=digest(repr(page)))
     if page.digest == search.known:
         return Response(status_code=204)
     if page.studies:

@@ -67,6 +67,12 @@ def identify(
         issuer = {"iss": {"essential": True, "value": provider["issuer"]}}
         claims = CodeIDToken(signed.claims, signed.header, issuer, expected)
         claims.validate(leeway=CLOCK_SKEW_SECONDS)
+        # Some providers keep the roles and the name out of the ID token.
+        userinfo = provider.get("userinfo_endpoint", "")
+        if not (_roles(claims, ours.roles_claim) and "name" in claims) and _allowed(ours, userinfo):
+            more = client.request("GET", userinfo).raise_for_status().json()
+            if more["sub"] == claims["sub"]:
+                return _person(ours, {**more, **claims})
     return _person(ours, claims)
 
 
@@ -105,12 +111,17 @@ def _get(client: OAuth2Client, url: str) -> Any:
 def _check(settings: OidcSettings, provider: Mapping[str, Any]) -> None:
     if provider["issuer"].rstrip("/") != settings.issuer:
         raise SignOnError("The sign-on provider names another issuer than web.oidc.issuer.")
-    issuer = urlsplit(settings.issuer)
-    for url in (urlsplit(provider[key]) for key in ("token_endpoint", "jwks_uri")):
-        if url.hostname not in (issuer.hostname, *settings.other_hosts):
-            raise SignOnError(f"Single sign-on needs {url.hostname} in web.oidc.other_hosts.")
-        if url.scheme not in (issuer.scheme, "https"):
-            raise SignOnError("The sign-on provider names an endpoint without HTTPS.")
+    for url in (provider["token_endpoint"], provider["jwks_uri"]):
+        if not _allowed(settings, url):
+            host = urlsplit(url).hostname
+            raise SignOnError(f"Single sign-on needs {host} in web.oidc.other_hosts, over HTTPS.")
+
+
+def _allowed(settings: OidcSettings, url: str) -> bool:
+    """Only hosts that the settings name are contacted, and never less safely than the issuer."""
+    issuer, target = urlsplit(settings.issuer), urlsplit(url)
+    hosts = (issuer.hostname, *settings.other_hosts)
+    return target.hostname in hosts and target.scheme in (issuer.scheme, "https")
 
 
 def _person(settings: OidcSettings, claims: Mapping[str, Any]) -> Person:
@@ -129,7 +140,7 @@ def _roles(claims: Mapping[str, Any], claim: str) -> list[object]:
     value: Any = claims
     for key in [claim] if claim in claims else claim.split("."):
         value = value.get(key) if isinstance(value, Mapping) else None
-    return value if isinstance(value, list) else [value]
+    return value if isinstance(value, list) else [value] * bool(value)
 
 
 def _derived(purpose: str, secret: str) -> str:

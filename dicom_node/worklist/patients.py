@@ -6,6 +6,7 @@ from datetime import date
 from typing import Self
 
 from dicom_node.store.tables import NamesPatient
+from structured_reports import wording
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Patient:
 
     @classmethod
     def of(cls, row: NamesPatient) -> Self:
-        name = row.patient_name.replace("^", " ")
+        name = wording.person_name(row.patient_name)
         return cls(name, row.patient_id, row.issuer, day(row.birth_date), row.sex)
 
 

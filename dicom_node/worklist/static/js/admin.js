@@ -38,10 +38,9 @@ async function drawAttention(background = false) {
   Object.assign(find("#retry-all"), { hidden: deliveries.length < 2, onclick: () => retry(deliveries) });
 }
 
-function destination({ name, release, counts, last_sent, last_failure }) {
-  const failing = last_failure && (!last_sent || new Date(last_failure) > new Date(last_sent));
+function destination({ name, release, counts, last_sent, failing }) {
   const failures = counts.held + counts.refused + counts.retrying;
-  const [state, tone] = failing ? ["Failing", "urgent"] : last_sent ? ["Working", "good"] : ["Nothing sent yet", "quiet"];
+  const [state, tone] = failing ? ["Last delivery failed", "urgent"] : last_sent ? ["Working", "good"] : ["Nothing sent yet", "quiet"];
   return [
     element("b", name),
     element(`span.badge.${tone}`, state),

@@ -118,7 +118,7 @@ export class Pane {
       photograph?.new && element("span.warning", "New since signing"),
       claim && element("span.warning", claimed(claim)),
     );
-    const absent = photograph ? photograph.absence : `No photograph of the ${EYES[this.eye].toLowerCase()}`;
+    const absent = photograph ? (photograph.absence ?? this.viewer.fault) : `No photograph of the ${EYES[this.eye].toLowerCase()}`;
     fill(find(".absent", root), absent);
     findAll(".strip button", root).forEach((button, at) => {
       press(button, photographs[at] === photograph);
@@ -155,7 +155,9 @@ export class Pane {
     this.seen.add(photograph);
     const loading = this.viewer.show(photograph);
     this.draw();
+    this.onChange();
     await loading;
+    this.draw();
     this.onChange();
   }
 

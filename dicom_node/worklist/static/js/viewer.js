@@ -27,13 +27,16 @@ export class Viewer {
 
   /** The old picture goes at once: it must never stand beside another patient's name. */
   async show(photograph) {
-    Object.assign(this, { photograph, bitmap: null, full: false });
+    Object.assign(this, { photograph, bitmap: null, full: false, fault: null });
     this.#view = null;
     this.#paint();
     if (!photograph || photograph.absence) return;
-    const bitmap = await picture(photograph, "screen");
+    const outcome = await picture(photograph, "screen").then(
+      (bitmap) => ({ bitmap, field: survey(bitmap) }),
+      (error) => ({ fault: `The photograph did not load. ${error.message}` }),
+    );
     if (this.photograph !== photograph) return;
-    Object.assign(this, { bitmap, field: survey(bitmap) });
+    Object.assign(this, outcome);
     this.#paint();
   }
 
