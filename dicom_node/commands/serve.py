@@ -13,9 +13,11 @@ def serve(config: Config = None) -> None:
     logs.configure()
     settings = settings_from(config)
     os.umask(0o077)
-    reader, writer = os.pipe()
+    reader, writer = os.pipe()  # a signal may land on any thread, and must wake this one
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
     for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda *_: os.write(writer, b"."))
+        signal.signal(stop, lambda *_: None)
 
     from dicom_node.service import Service
     from dicom_node.settings import SettingsError

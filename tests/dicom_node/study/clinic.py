@@ -3,12 +3,9 @@
 import secrets
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache
 
-import numpy as np
 from pydicom import uid
 
-from dicom_node.demo.simulation import with_lesions
 from dicom_node.store.tables import Corrections
 from tests import cameras
 from tests.peers.faulty import FaultyPacs, Gateway
@@ -63,7 +60,7 @@ def unknown_patient():
 
 def picture(kind, eye):
     """No two photographs are ever the same, so each of these has a comment of its own."""
-    jpeg = {"healthy": cameras.retina, "blurred": cameras.blurred, "diseased": _diseased}[kind](eye)
+    jpeg = cameras.retina(eye) if kind == "healthy" else getattr(cameras, kind)(eye)
     return jpeg[:2] + b"\xff\xfe\x00\x0a" + secrets.token_bytes(8) + jpeg[2:]
 
 
@@ -86,12 +83,6 @@ def history(study):
 
 def deliveries(study, destination):
     return [each.state for each in study.deliveries if each.destination == destination]
-
-
-@cache
-def _diseased(eye):
-    left = with_lesions(cameras.retina_pixels("L"), severe=True)
-    return cameras.jpeg(left if eye == "L" else np.flip(left, 1))
 
 
 def _version(study):
