@@ -6,6 +6,7 @@ The tables say what is done, so a pull that was stopped resumes by being run aga
 import fcntl
 import re
 import shutil
+import signal
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -153,8 +154,9 @@ class Pull:
         try:
             for path in files:
                 read_header(path)
-            for path in files:
-                self.keep(path)
+            with _uninterrupted():
+                for path in files:
+                    self.keep(path)
         except (UnreadableError, Refused) as error:
             raise Incomplete(str(error)) from None
 
@@ -177,6 +179,23 @@ def service_is_busy(store: Store) -> bool:
     with store.reading() as session:
         backfill = session.scalars(waiting).all()
     return not all(backfill) or len(backfill) == BACKLOG_STUDIES
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C and SIGTERM take effect at the end."""
+    pending: list[int] = []
+    handlers = {
+        each: signal.signal(each, lambda number, _: pending.append(number))
+        for each in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+        for number in pending:
+            signal.raise_signal(number)
 
 
 def _pattern(text: str) -> str:

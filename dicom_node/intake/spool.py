@@ -70,13 +70,14 @@ class Arrival:
         self._wanted = not sop_class or sop_class in PHOTOGRAPH_CLASSES
         self._file: IO[bytes] | None = None
         self._size = self._next_space_check = 0
-        self._error: Exception | None = None
+        self._limit = int(spool.settings.max_object_megabytes * MEGABYTE)
+        self._error: OSError | None = None
 
     def write(self, data: bytes) -> None:
-        if self._wanted and not self._error:
+        if self._wanted and not self._error and self._size <= self._limit:
             try:
                 self._append(data)
-            except (OSError, Refused) as error:
+            except OSError as error:
                 self._error = error
                 self.close()
 
@@ -91,6 +92,10 @@ class Arrival:
                     self._file.flush()
                     self._spool.receive(Path(self._file.name), self._caller)
                 outcome = "accepted"
+            if self._size > self._limit:
+                raise Refused(
+                    f"larger than {self._limit / MEGABYTE:.3g} MB (dicom.max_object_megabytes)"
+                )
         except Refused as refusal:
             log.warning("object refused", caller=self._caller, cause=str(refusal))
             outcome, answer = "refused", Answer(StoreStatus.CANNOT_UNDERSTAND, str(refusal))
@@ -112,10 +117,7 @@ class Arrival:
             Path(file.name).unlink(missing_ok=True)
 
     def _append(self, data: bytes) -> None:
-        limit = self._spool.settings.max_object_megabytes
         self._size += len(data)
-        if self._size > limit * MEGABYTE:
-            raise Refused(f"larger than {limit:g} MB (dicom.max_object_megabytes)")
         if self._size >= self._next_space_check:
             self._next_space_check = self._size + SPACE_CHECK_BYTES
             if not self._spool.has_room():
@@ -126,3 +128,6 @@ class Arrival:
             )
             fcntl.flock(self._file, fcntl.LOCK_SH)
         self._file.write(data)
+        if self._size > self._limit:
+            # Its header goes on, as an unreadable image: its study must not be cleared without it.
+            self._file.truncate(min(self._limit, MEGABYTE))

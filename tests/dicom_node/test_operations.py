@@ -3,6 +3,8 @@
 import re
 import shutil
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -31,14 +33,16 @@ def pacs():
 
 
 @pytest.fixture(scope="module")
-def node(tmp_path_factory, pacs):
-    with RunningNode(tmp_path_factory.mktemp("node"), pacs=[pacs.settings()]) as running:
+def node(tmp_path_factory, pacs, orthanc):
+    folder, limit = tmp_path_factory.mktemp("node"), {"max_object_megabytes": 3}
+    source_only = orthanc.settings(callers=["NOBODY"])
+    with RunningNode(folder, dicom=limit, pacs=[pacs.settings(), source_only]) as running:
         running.wait_until_ready()
         yield running
 
 
-def visit():
-    return cameras.study([picture("healthy", "R")], [picture("healthy", "L")])
+def visit(**attributes):
+    return cameras.study([picture("healthy", "R")], [picture("healthy", "L")], **attributes)
 
 
 def metric(node, name, **labels):
@@ -110,6 +114,34 @@ def test_a_volume_routed_by_mistake_costs_no_memory_and_blocks_nothing(node):
         assert not list(node.settings.data_dir.glob("incoming/*"))
         assert sender.finish().Status == 0
     assert peak_megabytes(node) - before < 10
+
+
+def test_a_study_is_not_cleared_without_a_photograph_that_was_too_large(node):
+    right = [cameras.retina_pixels("R"), picture("healthy", "R")]
+    study = cameras.study(right, [picture("healthy", "L")])
+    assert node.send(study) == [0xC000, 0, 0]
+    assert node.finished(study[0].StudyInstanceUID).result is Result.INCOMPLETE
+
+
+def test_a_pulled_study_is_graded_and_stays_local_until_delivery_is_asked_for(
+    node, pacs, orthanc, tmp_path
+):
+    study = visit(AccessionNumber="PULLED1")
+    orthanc.upload(*cameras.save(study, tmp_path))
+
+    def pull(*options):
+        which = ("--config", node.config, "--pacs", "orthanc", "--accession", "PULLED1")
+        command = [sys.executable, "-m", "dicom_node", "pull", *which, *options]
+        output = subprocess.check_output(command, text=True, timeout=120)
+        assert "1 fetched" in output
+        assert "once `retinode serve` runs" not in output, "the service was not noticed"
+        return node.finished(study[0].StudyInstanceUID)
+
+    local = pull()
+    assert (local.result, local.deliveries) == (Result.NO_REFER, [])
+    assert pull("--deliver").delivery_state is DeliveryState.SENT
+    assert "PULLED1" in {each.AccessionNumber for each in pacs.stored}
+    assert not orthanc.find(local.uid, Modality="SR")
 
 
 def test_tls_with_client_certificates_in_both_directions(tmp_path, authority):

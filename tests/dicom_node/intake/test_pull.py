@@ -1,9 +1,10 @@
 """`retinode pull` against Orthanc. No service runs here: the tables show what it would find."""
 
 import json
+import signal
 import subprocess
 import sys
-from datetime import date
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -76,6 +77,16 @@ class Site:
         assert result.returncode == status, result.stdout + result.stderr
         assert "Traceback" not in result.stderr
         return result.stdout + result.stderr
+
+    @contextmanager
+    def pulling(self, keep, **limits):
+        dicom = self.settings.dicom.model_copy(update=limits)
+        search = Search(None, None, "", "", frozenset({"OP"}))
+        with (
+            staging_in(self.settings.data_dir, dicom) as staging,
+            open_archive(self.settings.pacs[0], dicom, staging.spool, None) as archive,
+        ):
+            yield Pull(archive, search, staging, self.store, keep, deliver=False)
 
     def kept(self, *conditions):
         with self.store.reading() as session:
@@ -160,18 +171,25 @@ def test_it_keeps_only_a_short_backlog_ahead_of_the_service(pacs, tmp_path):
 @pytest.mark.parametrize("way", ["C-GET", "WADO"])
 def test_a_study_that_comes_only_in_part_is_not_handed_on(pacs, tmp_path, way):
     site, kept = Site(tmp_path, *pacs.ways[way]), []
-    dicom = site.settings.dicom.model_copy(update={"max_object_megabytes": 0.1})  # the JPEG fits
-    search = Search(date.min, date.max, "P0", "", frozenset({"OP"}))
     study = pacs.may[0][0].StudyInstanceUID
-    with (
-        staging_in(site.settings.data_dir, dicom) as staging,
-        open_archive(site.settings.pacs[0], dicom, staging.spool, None) as archive,
-    ):
-        pull = Pull(archive, search, staging, site.store, kept.append, deliver=False)
+    with site.pulling(kept.append, max_object_megabytes=0.1) as pull:  # only the JPEG fits
         with pytest.raises(Incomplete):
             pull.fetch(study, pull.missing(study))
         assert "another pull is running" in site.pull(*MAY, status=1)
     assert kept == []
+
+
+def test_ctrl_c_while_a_study_is_handed_on_waits_for_the_rest_of_it(pacs, tmp_path):
+    site, kept = Site(tmp_path, *pacs.ways["C-GET"]), []
+
+    def keep(path):
+        signal.raise_signal(signal.SIGINT)
+        kept.append(path)
+
+    study = pacs.may[0][0].StudyInstanceUID
+    with site.pulling(keep) as pull, pytest.raises(KeyboardInterrupt):
+        pull.fetch(study, pull.missing(study))
+    assert len(kept) == 2
 
 
 @pytest.mark.parametrize(

@@ -129,13 +129,15 @@ def test_a_large_object_in_one_pdu_costs_no_memory(listen, its_class):
     assert peak < 3 * 2**20
 
 
-def test_an_object_past_the_size_limit_is_refused_and_the_next_is_kept(listen, kept):
+def test_an_object_past_the_size_limit_is_refused_but_for_its_header_and_the_next_is_kept(
+    listen, kept
+):
     with Sender(listen(max_object_megabytes=2).port) as sender:
         response = sender.store(*[MEGABYTE] * 3)
         assert response.Status == 0xC000
         assert response.ErrorComment == "larger than 2 MB (dicom.max_object_megabytes)"
-        assert sender.store(MEGABYTE).Status == 0
-    assert len(kept) == 1
+        assert sender.store(MEGABYTE, MEGABYTE[:-1000]).Status == 0
+    assert [round(len(content) / 2**20, 2) for content, _ in kept] == [1, 2]
 
 
 def test_a_nearly_full_disk_answers_out_of_resources(listen, kept):

@@ -119,7 +119,7 @@ def test_each_part_is_answered_by_itself(serve):
     assert response.status_code == 202
     assert [each.FailureReason for each in answer(response).FailedSOPSequence] == [0xC000] * 2
     assert len(answer(response).ReferencedSOPSequence) == 2
-    assert node.kept == [good]
+    assert node.kept == [large[: 2**20], good]
 
 
 def test_a_request_with_nothing_usable_is_a_conflict(serve):
