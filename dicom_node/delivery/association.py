@@ -37,6 +37,7 @@ def associate(
     def on_open(event: evt.Event) -> None:
         opened.append(True)
         _tune(event.assoc, pacs.timeout_seconds)
+        _keep_answers_for_the_caller(event.assoc)
 
     try:
         association = ae.associate(
@@ -97,3 +98,14 @@ def _tune(association: Association, timeout: float) -> None:
 
     if hasattr(socket, "TCP_QUICKACK"):
         transport.recv = receive_promptly  # type: ignore[assignment]
+
+
+def _keep_answers_for_the_caller(association: Association) -> None:
+    """On a busy machine, pynetdicom's polling thread can take an answer and throw it away.
+
+    The caller then waits out its timeout. Only that thread asks for messages without blocking.
+    """
+    get = association.dimse.get_msg
+    association.dimse.get_msg = (  # type: ignore[method-assign]
+        lambda block=False: get(block) if block else (None, None)
+    )

@@ -5,9 +5,10 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import Dataset, uid
-from pynetdicom import evt
+from pynetdicom import build_context, evt
 
-from dicom_node.delivery.cstore import CStoreDestination
+from dicom_node.delivery.association import associate
+from dicom_node.delivery.cstore import VERIFICATION, CStoreDestination
 from dicom_node.delivery.destination import Refused, TryLater
 from dicom_node.delivery.settings import ObjectKind, PacsSettings
 from dicom_node.tls import ServerTls
@@ -16,7 +17,7 @@ from tests.peers.certificates import Authority
 from tests.peers.dicom_tools import dciodvfy_errors
 from tests.peers.faulty import ABORT, FaultyPacs
 from tests.peers.orthanc import Orthanc
-from tests.peers.processes import LOOPBACK, free_port
+from tests.peers.processes import LOOPBACK, free_port, wait_until
 from tests.structured_reports.examples import diseased
 
 
@@ -138,6 +139,19 @@ def test_a_pacs_that_stops_reading_in_the_middle_of_an_object_times_out(tmp_path
                 destination(pacs.settings(timeout_seconds=1)).send(parcel)
         finally:
             woken.set()
+
+
+def test_the_polling_thread_cannot_take_an_answer(pacs):
+    settings = PacsSettings(**pacs.settings(timeout_seconds=5))
+    with associate(settings, "RETINODE", [build_context(VERIFICATION)]) as association:
+
+        def poll_as_the_answer_arrives(_):
+            wait_until(lambda: not association.dimse.msg_queue.empty())
+            association.dimse.get_msg(block=False)
+
+        send = association.dimse.send_msg
+        association.dimse.send_msg = lambda *message: poll_as_the_answer_arrives(send(*message))
+        assert association.send_c_echo().get("Status") == 0
 
 
 def test_a_closed_port_and_a_silent_one_are_told_apart(pacs):
