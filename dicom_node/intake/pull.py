@@ -152,9 +152,9 @@ class Pull:
 
     def _keep_all(self, files: Sequence[Path]) -> None:
         try:
-            for path in files:
-                read_header(path)
             with _uninterrupted():
+                for path in files:
+                    read_header(path)
                 for path in files:
                     self.keep(path)
         except (UnreadableError, Refused) as error:
