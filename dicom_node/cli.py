@@ -12,6 +12,7 @@ from dicom_node.commands.demo import demo
 from dicom_node.commands.evaluate import evaluate
 from dicom_node.commands.pull import pull
 from dicom_node.commands.serve import serve
+from dicom_node.commands.train import train
 
 app = typer.Typer(
     name="retinode",
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo, serve, analyze, check, pull, backup, evaluate):
+for command in (demo, serve, analyze, check, pull, backup, train, evaluate):
     app.command()(command)
 app.add_typer(users.app, name="users")
 

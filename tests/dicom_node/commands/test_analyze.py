@@ -176,9 +176,10 @@ def test_progress_on_a_terminal_stays_out_of_the_json(clinic):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=environment) as job:
         os.close(terminal)
         shown = b""
-        with suppress(OSError), open(screen, "rb", buffering=0) as file:
-            while chunk := file.read(4096):
+        with suppress(OSError):
+            while chunk := os.read(screen, 4096):
                 shown += chunk
+        os.close(screen)
         assert json.loads(job.stdout.read())["result"] == "no_refer"
     assert b"Analysing" in shown
 
