@@ -20,6 +20,7 @@ from dicom_node.intake.header import read_header
 from dicom_node.intake.limits import UnreadableError
 from dicom_node.store.database import Store
 from dicom_node.store.tables import Photo, Study, StudyState
+from dicom_node.study.findings import photos_of
 from dicom_node.worklist.pictures import absence, encode, pixels_of
 from inference.field import CELL, find_field
 from inference.findings import EyeFindings, Flag, Status
@@ -104,7 +105,7 @@ def _labelled(store: Store, study_id: int) -> list[tuple[Photo, EyeFindings, str
         version = study.latest
         if study.state is not StudyState.SIGNED or version is None:
             return []
-        photos = [photo for photo in study.photos if photo.id in version.photo_ids]
+        photos = [p for p in photos_of(version) if p.status is not Status.SKIPPED]
         labelled = []
         for side, eye in version.findings.eyes.items():
             own = [p for p in photos if p.findings.eye is side and not absence(p)]

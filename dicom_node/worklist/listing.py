@@ -14,6 +14,7 @@ from dicom_node.store.columns import now
 from dicom_node.store.files import digest
 from dicom_node.store.tables import (
     AWAITING_REVIEW,
+    AuditEvent,
     DeliveryState,
     Priority,
     Study,
@@ -25,6 +26,8 @@ from dicom_node.worklist.patients import Patient
 from inference.findings import Eye, Result, Urgency
 
 PAGE_SIZE = 50
+READING_MINUTES = 5
+RECENT_EVENTS = 2000
 SHOWN = {
     "to_read": Study.state.in_(AWAITING_REVIEW),
     "signed": Study.state == StudyState.SIGNED,
@@ -67,10 +70,11 @@ class Row:
     eyes: Mapping[Eye, Graded]
     state: StudyState | None
     signed_by: str | None
+    opened_by: str | None
     delivery: DeliveryState | None
 
     @classmethod
-    def of(cls, study: Study) -> Self:
+    def of(cls, study: Study, opened_by: str | None) -> Self:
         return cls(
             id=study.id,
             patient=Patient.of(study),
@@ -85,6 +89,7 @@ class Row:
             },
             state=study.state,
             signed_by=study.signed_by if study.state is StudyState.SIGNED else None,
+            opened_by=opened_by if study.state in AWAITING_REVIEW else None,
             delivery=study.delivery_state,
         )
 
@@ -111,7 +116,7 @@ class Page:
 def search_studies(search: Search, store: TheStore, caller: Reader) -> Page | Response:
     """A POST, so that no name or ID is ever in a URL."""
     with store.reading() as session:
-        page = _page(session, search)
+        page = _page(session, search, _being_read(session, caller.name))
     page = replace(page, digest=digest(repr(page)))
     if page.digest == search.known:
         return Response(status_code=204)
@@ -124,7 +129,21 @@ def count(session: Session, *conditions: sa.ColumnElement[bool]) -> int:
     return session.execute(sa.select(sa.func.count(Study.id)).where(*conditions)).scalar_one()
 
 
-def _page(session: Session, search: Search) -> Page:
+def _being_read(session: Session, me: str) -> dict[int | None, str]:
+    """The study that each colleague opened last, if lately, so that readers pass each other by."""
+    lately = now() - timedelta(minutes=READING_MINUTES)
+    newest = sa.select(sa.func.max(AuditEvent.id)).scalar_subquery()
+    views = session.execute(
+        sa.select(AuditEvent.actor, AuditEvent.study_id)
+        .where(AuditEvent.id > newest - RECENT_EVENTS, AuditEvent.at > lately)
+        .where(AuditEvent.action == "view", AuditEvent.actor != me)
+        .order_by(AuditEvent.id)
+    )
+    last = {view.actor: view.study_id for view in views}
+    return {study_id: actor for actor, study_id in last.items()}
+
+
+def _page(session: Session, search: Search, being_read: Mapping[int | None, str]) -> Page:
     conditions = _conditions(search)
     total = count(session, *conditions)
     pages = max(1, -(-total // PAGE_SIZE))
@@ -138,7 +157,7 @@ def _page(session: Session, search: Search) -> Page:
     ids = ids.limit(min(PAGE_SIZE, total)).offset((page - 1) * PAGE_SIZE)
     studies = session.scalars(sa.select(Study).where(Study.id.in_(ids)).order_by(*order))
     return Page(
-        studies=[Row.of(study) for study in studies],
+        studies=[Row.of(study, being_read.get(study.id)) for study in studies],
         total=total,
         page=page,
         pages=pages,

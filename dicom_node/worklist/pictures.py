@@ -5,8 +5,9 @@ the model saw, where it saw them: no browser applies an EXIF rotation or guesses
 """
 
 import threading
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
+import cv2
 import numpy as np
 import simplejpeg
 from fastapi import APIRouter, HTTPException, Path, Response
@@ -58,13 +59,17 @@ def absence(photo: Photo) -> str | None:
         return "The photograph was deleted after the retention period."
     if photo.status is Status.FAILED:
         return "The photograph could not be read."
-    if photo.status is Status.SKIPPED:
+    if photo.findings.size is None:
         return "Not a colour fundus photograph."
     return None
 
 
 def pixels_of(store: Store, photo: Photo, min_side: int = 0) -> Pixels:
-    return read_picture(store.path(photo.image.path), photo.frame - 1, min_side)
+    pixels = read_picture(store.path(photo.image.path), photo.frame - 1, min_side)
+    if min_side and (step := min(pixels.shape[:2]) // min_side) > 1:
+        size = pixels.shape[1] // step, pixels.shape[0] // step
+        return cast(Pixels, cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
+    return pixels
 
 
 def encode(pixels: Pixels) -> bytes:

@@ -93,6 +93,18 @@ def test_polling_sends_and_audits_only_what_has_changed(admin, add):
     assert [(each["actor"], each["detail"]) for each in events] == [("ada", "1 2"), ("ada", "1")]
 
 
+def test_the_list_says_which_study_a_colleague_has_open(store, visit, admin, add):
+    add_people(store, "rita")
+    for name in ("first", "second", "third"):
+        add(name)
+    rita = log_in(visit(), "rita")
+    for path in ("1", "2", "3?preload=true"):
+        rita.get(f"/api/studies/{path}").raise_for_status()
+    for client, expected in ((admin, [None, "rita", None]), (rita, [None] * 3)):
+        rows = client.post("/api/studies/search", json={}).json()["studies"]
+        assert [row["opened_by"] for row in rows] == expected
+
+
 def test_the_figures_count_volume_and_agreement(admin, add):
     signed = {"state": StudyState.SIGNED, "left_grade": 0, "model_left_grade": 0}
     add("agreed", "refer", model_result=Result.REFER, model_right_grade=2, right_grade=2, **signed)

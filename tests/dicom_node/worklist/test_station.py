@@ -31,7 +31,8 @@ def marked_pixels(page, pane):
     return page.locator(f"{pane} .marks").evaluate(
         """async (canvas) => {
             await new Promise(requestAnimationFrame);
-            const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+            const { width, height } = canvas;
+            const { data } = canvas.getContext("2d").getImageData(0, 0, width, height);
             return data.filter((value, at) => at % 4 === 3 && value).length;
         }"""
     )
@@ -162,6 +163,14 @@ def test_the_next_study_is_preloaded_and_a_key_struck_twice_does_not_sign_it(
     expect(page).to_have_url(f"{node.url}/studies/{older.id}")
     expect(page.locator("#sign")).to_be_enabled()
     assert [node.study(each.uid).latest.signed for each in (newer, older)] == [True, False]
+
+
+def test_a_lapsed_login_takes_the_patient_off_the_screen(node, station, patient, eye):
+    study = node.process(cameras.study([eye("R")], **patient))
+    page = station("rita", f"/studies/{study.id}")
+    page.get_by_label("Comment").fill("unsigned work must not keep the page open")
+    page.context.clear_cookies()
+    expect(page).to_have_url(f"{node.url}/login?next=/studies/{study.id}")
 
 
 def test_a_study_whose_photograph_does_not_load_cannot_be_signed(node, station, patient, eye):

@@ -21,10 +21,16 @@ export async function request(path, { body, background = false } = {}) {
   find("#offline").hidden = response !== null;
   if (!response) throw new Refusal(0, "The node does not answer.");
   if (response.ok) return response;
-  if (response.status === 401) location.assign(`/login?next=${location.pathname}`);
+  if (response.status === 401) leave(`/login?next=${location.pathname}`);
   const { detail } = await response.json().catch(() => ({}));
   const text = typeof detail === "string" ? detail : `The node answered ${response.status}.`;
   throw new Refusal(response.status, text);
+}
+
+/** Once the login has ended, no patient stays on the screen. */
+function leave(path) {
+  document.body.hidden = true;
+  location.assign(path);
 }
 
 export async function api(path, options) {
@@ -52,5 +58,5 @@ addEventListener("unhandledrejection", (event) => {
 
 find("#logout").onclick = async () => {
   await request("/logout", { body: {} });
-  location.assign("/login");
+  leave("/login");
 };

@@ -36,7 +36,6 @@ export class Draft {
     if (!this.canRead(eye) || this.eye(eye)[field] === value) return;
     const { dr_grade, dme_risk } = { ...this.eye(eye), [field]: value };
     const reading = { dr_grade, dme_risk };
-    // Exudate cannot be ruled out in an eye that cannot be read.
     if (dr_grade === null && dme_risk === 0) reading.dme_risk = null;
     // An eye with no referable retinopathy has no exudate; the model's must not keep it referred.
     if (field === "dr_grade" && [0, 1].includes(value) && dme_risk) reading.dme_risk = 0;

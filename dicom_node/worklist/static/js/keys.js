@@ -3,9 +3,10 @@
 import { find, findAll } from "./dom.js";
 
 function nameOf(event) {
-  // By position, since some layouts need Shift for digits and all print something else with it.
-  const digit = event.code.match(/^Digit(\d)$/)?.[1];
-  return digit ?? (event.key.length === 1 ? event.key.toLowerCase() : event.key);
+  const { key = "", code } = event;
+  if (key.length !== 1) return key;
+  // On a Cyrillic, Greek or Arabic layout, a letter goes by its position.
+  return ((key > "~" && code.match(/^Key(.)$/)?.[1]) || key).toLowerCase();
 }
 
 /** `bindings()` gives the present view's further keys. Only those repeat when held down. */

@@ -113,6 +113,7 @@ function row(study) {
       "td",
       study.worse_since_signing ? element("b.urgent", "Worse since signing") : words.reviewState(study.state),
       study.signed_by && element("small", study.signed_by),
+      study.opened_by && element("small", `opened by ${study.opened_by}`),
     ),
     element("td", words.deliveryState(study.delivery)),
   );

@@ -2,9 +2,12 @@
 
 import { WORDS } from "./words.js";
 
-const SMALLEST_OUTLINE = 14; // screen pixels; anything smaller is ringed instead
+const [GAP, LINE] = [2.5, 1.1]; // screen pixels
+const SHAPED = ["cotton_wool_spot", "microaneurysm"]; // boxed and ringed, as in the overlay
+const DRAWING_ORDER = ["hard_exudate", "haemorrhage", ...SHAPED];
 const LANDMARK = "rgb(255 255 255 / 0.6)";
 
+const colourOf = (kind) => WORDS.lesions.find((each) => each.kind === kind).colour;
 export const centre = ({ box: [x, y, width, height] }) => [x + width / 2, y + height / 2];
 const span = (lesion) => Math.max(lesion.box[2], lesion.box[3]);
 
@@ -12,23 +15,28 @@ const span = (lesion) => Math.max(lesion.box[2], lesion.box[3]);
 export function drawMarks(context, scale, photograph, { shown, rejected, current }) {
   if (!shown.marks) return;
   const pixel = 1 / scale;
-  context.lineJoin = "round";
-  if (shown.landmarks) drawLandmarks(context, pixel, photograph);
-  for (const { kind, colour } of WORDS.lesions) {
-    if (!shown[kind]) continue;
-    const [kept, struck] = [new Path2D(), new Path2D()];
+  context.lineJoin = context.lineCap = "round";
+  const { a: step, e: left, f: top } = context.getTransform();
+  const inView = ({ box: [x, y, width, height] }) =>
+    (x + width) * step + left > 0 && x * step + left < context.canvas.width &&
+    (y + height) * step + top > 0 && y * step + top < context.canvas.height;
+  const struck = new Path2D();
+  for (const kind of DRAWING_ORDER.filter((each) => shown[each])) {
+    const kept = new Path2D();
     photograph.lesions.forEach((lesion, index) => {
-      if (lesion.kind !== kind) return;
+      if (lesion.kind !== kind || !inView(lesion)) return;
       if (rejected.includes(index)) cross(struck, centre(lesion), 4 * pixel);
       else if (index !== current) trace(kept, lesion, pixel);
     });
-    stroke(context, kept, colour, 1.2 * pixel);
-    stroke(context, struck, LANDMARK, 1.2 * pixel);
+    if (SHAPED.includes(kind)) stroke(context, kept, colourOf(kind), LINE * pixel);
+    else surround(context, kept, colourOf(kind), pixel);
   }
+  stroke(context, struck, LANDMARK, LINE * pixel);
+  if (shown.landmarks) drawLandmarks(context, pixel, photograph);
   const lesion = photograph.lesions[current];
   if (lesion) {
-    const { colour } = WORDS.lesions.find((each) => each.kind === lesion.kind);
-    stroke(context, brackets(lesion, pixel), rejected.includes(current) ? LANDMARK : colour, 2 * pixel);
+    const colour = rejected.includes(current) ? LANDMARK : colourOf(lesion.kind);
+    stroke(context, brackets(lesion, pixel), colour, 2 * pixel);
   }
 }
 
@@ -47,17 +55,28 @@ export function lesionAt(photograph, [x, y], scale, shown) {
 }
 
 function trace(path, lesion, pixel) {
-  if (span(lesion) < SMALLEST_OUTLINE * pixel || lesion.kind === "microaneurysm") {
-    ring(path, centre(lesion), span(lesion) * 0.7 + 2.5 * pixel);
-    return;
+  const [x, y, width, height] = lesion.box;
+  const gap = GAP * pixel;
+  if (lesion.kind === "microaneurysm") {
+    ring(path, centre(lesion), span(lesion) * 0.7 + gap);
+  } else if (lesion.kind === "cotton_wool_spot") {
+    path.rect(x - gap, y - gap, width + 2 * gap, height + 2 * gap);
+  } else if (span(lesion) < 3 * pixel || lesion.outline.length < 3) {
+    path.rect(x, y, width, height);
+  } else {
+    lesion.outline.forEach(([px, py], at) => path[at ? "lineTo" : "moveTo"](px + 0.5, py + 0.5));
+    path.closePath();
   }
-  if (lesion.kind === "cotton_wool_spot") {
-    const [x, y, width, height] = lesion.box;
-    path.rect(x - 2 * pixel, y - 2 * pixel, width + 4 * pixel, height + 4 * pixel);
-    return;
-  }
-  lesion.outline.forEach(([x, y], at) => path[at ? "lineTo" : "moveTo"](x + 0.5, y + 0.5));
-  path.closePath();
+}
+
+/** One line around each cluster, a gap away: a wide stroke, with all but its edge rubbed out. */
+function surround(context, path, colour, pixel) {
+  stroke(context, path, colour, 2 * (GAP + LINE) * pixel);
+  context.globalCompositeOperation = "destination-out";
+  stroke(context, path, "black", 2 * GAP * pixel);
+  context.fillStyle = "black";
+  context.fill(path);
+  context.globalCompositeOperation = "source-over";
 }
 
 function drawLandmarks(context, pixel, { disc, fovea, disc_diameter: diameter }) {

@@ -1,10 +1,13 @@
 // One eye: its photographs, its lesions one by one, and the reader's grade.
 
 import { element, fill, find, findAll, press } from "./dom.js";
+import { centre } from "./marks.js";
 import { picture } from "./pictures.js";
 import { claimed } from "./remedies.js";
 import { Viewer } from "./viewer.js";
 import { EYES, WORDS } from "./words.js";
+
+const THUMBNAILS = 6;
 
 export class Pane {
   photographs = [];
@@ -65,9 +68,10 @@ export class Pane {
   }
 
   cycleRisk() {
-    const risks = [0, 1, 2, null];
-    const now = this.draft.eye(this.eye)?.dme_risk;
-    if (now !== undefined) this.draft.read(this.eye, "dme_risk", risks[(risks.indexOf(now) + 1) % 4]);
+    const found = this.draft.eye(this.eye);
+    if (!found) return;
+    const risks = found.dr_grade === null ? [null, 1, 2] : [null, 0, 1, 2];
+    this.draft.read(this.eye, "dme_risk", risks[(risks.indexOf(found.dme_risk) + 1) % risks.length]);
   }
 
   draw() {
@@ -77,7 +81,9 @@ export class Pane {
       const { field, value } = button.dataset;
       press(button, found?.[field] === JSON.parse(value));
       button.classList.toggle("model", model?.[field] === JSON.parse(value));
-      button.disabled = !draft.canRead(eye);
+      // Exudate cannot be ruled out in an eye that cannot be read.
+      const impossible = field === "dme_risk" && value === "0" && found?.dr_grade === null;
+      button.disabled = impossible || !draft.canRead(eye);
     }
     find(".reset", root).hidden = !draft.corrects(eye) || !draft.canRead(eye);
     const said = found ? (WORDS.grades[found.dr_grade] ?? "Ungradable") : "No photograph";
@@ -100,7 +106,11 @@ export class Pane {
     const quality = photograph && (photograph.reason ? `${photograph.status}: ${photograph.reason}` : null);
     const warnings = [quality, ...(photograph?.flags ?? [])].filter(Boolean);
     if (found?.reason && !warnings.join().includes(found.reason)) warnings.push(found.reason);
+    if (this.draft.corrects(this.eye) && !this.draft.review.readings[this.eye]) {
+      warnings.push("rejecting lesions leaves the grade as it is");
+    }
     return [
+      found?.dr_grade === null && found.referable && note("refer", "shows referable disease"),
       photograph?.status === "graded" && note("quiet", "gradable photograph"),
       found?.macular_involvement && note("refer", "macula involved"),
       warnings.map((text) => note("warning", text)),
@@ -140,7 +150,10 @@ export class Pane {
   #stops(photograph) {
     const [x, y] = photograph.fovea ?? [0, 0];
     return photograph.lesions
-      .map(({ kind, box }, index) => ({ photograph, index, kind, far: Math.hypot(box[0] - x, box[1] - y) }))
+      .map((lesion, index) => {
+        const [across, down] = centre(lesion);
+        return { photograph, index, kind: lesion.kind, far: Math.hypot(across - x, down - y) };
+      })
       .filter((stop) => this.shown[stop.kind])
       .sort((a, b) => a.far - b.far);
   }
@@ -163,7 +176,7 @@ export class Pane {
 
   #thumbnail(photograph) {
     const canvas = element("canvas", { width: 132, height: 88 });
-    if (!photograph.absence) {
+    if (!photograph.absence && this.photographs.indexOf(photograph) < THUMBNAILS) {
       picture(photograph, "screen").then((bitmap) => {
         const width = (88 * bitmap.width) / bitmap.height;
         canvas.getContext("2d").drawImage(bitmap, (132 - width) / 2, 0, width, 88);

@@ -22,15 +22,17 @@ async function route() {
     study.close();
     await list.refresh();
     find("#rows .selected")?.scrollIntoView({ block: "nearest" });
-    await study.preload(list.studies().find(awaitsReview)?.id);
+    await study.preload(list.studies().find(isFree)?.id);
   }
 }
+
+const isFree = (row) => awaitsReview(row) && !row.opened_by;
 
 /** The next study to read below this one in the list, else the first. */
 function following(id) {
   const rows = list.studies();
   const at = rows.findIndex((row) => row.id === id);
-  return [...rows.slice(at + 1), ...rows.slice(0, Math.max(at, 0))].find(awaitsReview)?.id;
+  return [...rows.slice(at + 1), ...rows.slice(0, Math.max(at, 0))].find(isFree)?.id;
 }
 
 async function step(by) {
@@ -39,14 +41,14 @@ async function step(by) {
   else toast(by > 0 ? "This is the last study in the list." : "This is the first study in the list.");
 }
 
-/** An urgent study that has arrived meanwhile goes first, and one that a colleague signed is passed over. */
+/** An urgent study that has just arrived goes first, and a colleague's is passed over. */
 async function signed(id) {
-  const [planned, known] = [following(id), new Set(list.studies().map((row) => row.id))];
+  const before = list.studies().map((row) => row.id);
   await list.refresh();
-  const rows = list.studies().filter(awaitsReview);
+  const rows = list.studies().filter(isFree);
   const pressing = (row) => row.urgency === "urgent" || row.worse_since_signing;
-  const arrived = rows.find((row) => pressing(row) && !known.has(row.id));
-  const next = rows.find((row) => row.id === planned);
+  const arrived = rows.find((row) => pressing(row) && !before.includes(row.id));
+  const next = rows.find((row) => before.indexOf(row.id) > before.indexOf(id));
   await go((next && pressing(next) ? next : (arrived ?? next ?? rows[0]))?.id);
 }
 

@@ -44,7 +44,7 @@ export function start(given) {
   for (const field of findAll("#review [name]")) field.oninput = () => draft.write(field.name, field.value);
   find("#enlarge").onclick = ({ currentTarget }) => press(currentTarget, find("#panes").classList.toggle("single"));
   find("#sign").onclick = sign;
-  addEventListener("beforeunload", (event) => drafts.size && event.preventDefault());
+  addEventListener("beforeunload", (event) => drafts.size && !document.body.hidden && event.preventDefault());
 }
 
 const arrow = (right, down, otherwise) => (event) =>
@@ -109,7 +109,8 @@ export async function refresh() {
   const { revision, obstacle, deliveries } = await api(`studies/${asked.study.id}/progress`, { background: true });
   if (draft !== asked || signing) return;
   if (JSON.stringify(deliveries) !== JSON.stringify(draft.study.deliveries)) {
-    drawHistory(Object.assign(draft.study, { deliveries }), actions.open);
+    draft.study.deliveries = deliveries;
+    drawHistory(draft, actions.open);
   }
   if (draft.study.obstacle && (obstacle !== draft.study.obstacle || revision !== draft.study.revision)) {
     await open(wanted);
@@ -138,7 +139,6 @@ function present(study) {
     field.disabled = Boolean(study.obstacle);
   }
   drawPatient(study);
-  drawHistory(study, actions.open);
   drawRemedies(study, () => open(study.id));
   drawNotice(study, actions.open);
   activate(panes[0]);
@@ -179,6 +179,7 @@ function draw() {
   if (draft.edited) drafts.set(draft.study.id, draft);
   for (const pane of panes) pane.draw();
   drawOutcome(draft);
+  drawHistory(draft, actions.open);
   drawSign();
 }
 

@@ -52,15 +52,15 @@ export function drawOutcome({ study, outcome }) {
   );
 }
 
-export function drawHistory(study, open) {
+export function drawHistory({ study, outcome }, open) {
   const section = (title, items) => items.length > 0 && element("section", element("h3", title), items);
   fill(
     find("#history"),
     element(
       "section",
       element("h3", "Earlier studies"),
-      study.earlier.map((each) => earlier(each, study.outcome, open)),
-      !study.earlier.length && element("p.quiet", "None on this node"),
+      study.earlier.map((each) => earlier(each, outcome, open)),
+      !study.earlier.length && element("p.quiet", study.hold ? "Not shown while it is held" : "None on this node"),
     ),
     section("Report", study.versions.toReversed().map(version)),
     section("Delivery", study.deliveries.map(delivery)),

@@ -154,13 +154,14 @@ export class Viewer {
     return context;
   }
 
-  /** Red-free is the green channel alone. Contrast turns about the field's own mean. */
+  /** Red-free is the green channel alone. Contrast turns about the field's median. */
   #filter({ redFree, contrast }) {
+    const { median, highlight } = this.field;
+    const brightest = redFree ? 1 : 0;
+    const lift = Math.max(Math.min(0.5 / median[brightest], 1 / highlight[brightest]), 1);
     const rows = [0, 1, 2].map((channel) => {
       const source = redFree ? 1 : channel;
-      const mean = Math.max(this.field.mean[source], 0.05);
-      const lift = redFree ? 0.42 / mean : contrast ? Math.max(0.5 / this.field.mean[0], 1) : 1;
-      const row = [0, 0, 0, 0, mean * lift * (1 - GAINS[contrast])];
+      const row = [0, 0, 0, 0, median[source] * lift * (1 - GAINS[contrast])];
       row[source] = lift * GAINS[contrast];
       return row;
     });
