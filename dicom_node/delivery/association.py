@@ -10,6 +10,7 @@ from typing import Any
 from pydicom.uid import UID
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
+from pynetdicom.pdu import A_ASSOCIATE_RJ
 from pynetdicom.presentation import PresentationContext
 
 from dicom_node.delivery.destination import DeliveryError, Refused, TryLater
@@ -33,12 +34,18 @@ def associate(
     ae.network_timeout = None  # it counts only what is received, and would cut a long upload short
     tls = _context(pacs.tls) if pacs.tls else None
     opened = []
+    rejections = []  # pynetdicom overlooks one if the peer hangs up quickly enough
 
     def on_open(event: evt.Event) -> None:
         opened.append(True)
         _tune(event.assoc, pacs.timeout_seconds)
         _keep_answers_for_the_caller(event.assoc)
 
+    def on_pdu(event: evt.Event) -> None:
+        if isinstance(event.pdu, A_ASSOCIATE_RJ):
+            rejections.append(event.pdu)
+
+    handlers = [(evt.EVT_CONN_OPEN, on_open), (evt.EVT_PDU_RECV, on_pdu), *evt_handlers]
     try:
         association = ae.associate(
             pacs.host,
@@ -47,30 +54,32 @@ def associate(
             pacs.ae_title,
             ext_neg=list(ext_neg),
             tls_args=(tls, pacs.host) if tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, on_open), *evt_handlers],
+            evt_handlers=handlers,
         )
         if not opened:  # pynetdicom keeps the reason to itself: find it out
             connect(pacs.host, pacs.port, tls, pacs.timeout_seconds).close()
     except OSError as error:
         raise unreachable(f"{pacs.host}:{pacs.port}", error) from error
     if not association.is_established:
-        raise _why_not(association, pacs)
+        raise _why_not(association, pacs, next(iter(rejections), None))
     try:
         yield association
     finally:
         association.release()
 
 
-def _why_not(association: Association, pacs: PacsSettings) -> DeliveryError:
+def _why_not(
+    association: Association, pacs: PacsSettings, rejection: A_ASSOCIATE_RJ | None
+) -> DeliveryError:
     peer = f"{pacs.ae_title} at {pacs.host}:{pacs.port}"
-    if association.is_rejected and (answer := association.acceptor.primitive):
+    if rejection:
         advice = (
             f"check ae_title, and register {association.requestor.ae_title} with this"
             " machine's address in the PACS"
-            if answer.result == 1  # PS3.8 9.3.4: permanent
+            if rejection.result == 1  # PS3.8 9.3.4: permanent
             else "it is busy"
         )
-        return TryLater(f"{peer} rejected the association ({answer.reason_str}): {advice}")
+        return TryLater(f"{peer} rejected the association ({rejection.reason_str}): {advice}")
     if association.rejected_contexts:
         names = {UID(each.abstract_syntax or "").name for each in association.rejected_contexts}
         return Refused(f"{peer} does not accept {', '.join(sorted(names))}: enable it in the PACS")

@@ -71,6 +71,8 @@ class CStoreDestination:
 
     def _store(self, association: Association, outgoing: Outgoing) -> DeliveryError | None:
         syntaxes = _syntaxes(association, outgoing.sop_class)
+        if not self.settings.compress:
+            syntaxes &= set(PLAIN_SYNTAXES)
         if outgoing.syntax not in syntaxes and syntaxes.isdisjoint(PLAIN_SYNTAXES):
             return _not_accepted(outgoing.sop_class)
         content = outgoing.path if outgoing.syntax in syntaxes else outgoing.uncompressed()

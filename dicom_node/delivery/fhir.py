@@ -31,9 +31,7 @@ class FhirDestination:
     def send(self, parcel: Parcel) -> None:
         report = parcel.report
         *parts, own = (entry["resource"] for entry in build_bundle(report)["entry"])
-        stored = self._server.stored(own)
-        if stored and stored_version(stored) > report.version:
-            raise Refused(f"the EHR already has the later version {stored_version(stored)}")
+        stored = self._stored_report(own)
         if report.withdrawn:
             # It goes where the report went, whoever bears that ID now. A delivery that broke off
             # may have left only parts.
@@ -53,9 +51,12 @@ class FhirDestination:
             imaging_study=self._their_imaging_study(report, patient),
             pdf=parcel.pdf() if self.settings.pdf else None,
         )
-        if stored:
-            _only_over(stored, transaction["entry"][-1])
-        self._server.write(transaction)
+        # Each write is conditional, since one that times out may yet land after a later version.
+        if not stored:
+            if self._server.write(_only_if_absent(transaction)) <= {"Device"}:
+                return
+            stored = self._stored_report(own)
+        self._server.write(_only_over(stored, transaction) if stored else transaction)
 
     def probe(self) -> str:
         version = self._server.capabilities().get("fhirVersion")
@@ -68,6 +69,12 @@ class FhirDestination:
 
     def close(self) -> None:
         self._server.close()
+
+    def _stored_report(self, own: Json) -> Json | None:
+        stored = self._server.stored(own)
+        if stored and stored_version(stored) > stored_version(own):
+            raise Refused(f"the EHR already has the later version {stored_version(stored)}")
+        return stored
 
     def _order(self, report: Report, patient: str) -> str | None:
         accession = str(report.header.get("AccessionNumber") or "").strip()
@@ -100,9 +107,19 @@ def _subject(resource: Json) -> str:
     return reference_in(reference, "Patient") or reference
 
 
-def _only_over(stored: Json, entry: Json) -> None:
-    """Make the update fail if it is delayed until after a later one."""
-    entry["resource"]["id"] = stored["id"]
-    entry["request"]["url"] = reference_to(stored)
+def _only_if_absent(transaction: Json) -> Json:
+    def create(entry: Json) -> Json:
+        kind, _, query = entry["request"]["url"].partition("?")
+        request = {"method": "POST", "url": kind, "ifNoneExist": query}
+        return entry | {"request": request} if query else entry
+
+    return transaction | {"entry": [create(entry) for entry in transaction["entry"]]}
+
+
+def _only_over(stored: Json, transaction: Json) -> Json:
+    *parts, report = transaction["entry"]
+    request = {"method": "PUT", "url": reference_to(stored)}
     if version := stored.get("meta", {}).get("versionId"):
-        entry["request"]["ifMatch"] = f'W/"{version}"'
+        request["ifMatch"] = f'W/"{version}"'
+    update = report | {"resource": report["resource"] | {"id": stored["id"]}, "request": request}
+    return transaction | {"entry": [*parts, update]}

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from typing import Any
 from urllib.parse import urlencode
 
@@ -68,30 +68,30 @@ class FhirServer:
         found = self.find(resource["resourceType"], *_identity(resource))
         return found[0] if found else None
 
-    def write(self, transaction: Json) -> None:
-        if self._refuses_transactions or not self._transact(transaction):
-            self._write_one_by_one(transaction["entry"])
+    def write(self, transaction: Json) -> set[str]:
+        """Returns the types of those resources that the server had already."""
+        entries = transaction["entry"]
+        created = None if self._refuses_transactions else self._transact(transaction)
+        if created is None:
+            created = list(self._write_one_by_one(entries))
             self._refuses_transactions = True
+        kinds = (entry["resource"]["resourceType"] for entry in entries)
+        return {kind for kind, new in zip(kinds, created, strict=True) if not new}
 
-    def _transact(self, transaction: Json) -> bool:
-        """False if the server takes no transactions at all, as opposed to refusing this one."""
+    def _transact(self, transaction: Json) -> list[bool] | None:
+        """Whether each entry was created. None if the server takes no transactions at all."""
         what = "the transaction"
         response = self._send("POST", str(self._base_url), transaction, what, NOT_OFFERED)
         if not response.is_success and self._lacks_transactions(response):
-            return False
+            return None
         require_success(response, what)
         # Some servers run a transaction as a batch, and answer 200 whatever became of its entries.
-        answers = _require_bundle(response, what).get("entry", ())
+        answers = [_as_response(each) for each in _require_bundle(response, what).get("entry", ())]
         if len(answers) != len(transaction["entry"]):
             raise TryLater("the server did not confirm every entry of the transaction")
         for entry, answer in zip(transaction["entry"], answers, strict=True):
-            outcome = answer.get("response", {})
-            code = str(outcome.get("status"))[:3]
-            own = httpx.Response(
-                int(code) if code.isdecimal() else 500, json=outcome.get("outcome")
-            )
-            require_success(own, f"the {entry['resource']['resourceType']} in {what}")
-        return True
+            require_success(answer, f"the {entry['resource']['resourceType']} in {what}")
+        return [answer.status_code == httpx.codes.CREATED for answer in answers]
 
     def _lacks_transactions(self, refusal: httpx.Response) -> bool:
         if refusal.status_code in (404, 405, 501):
@@ -106,14 +106,15 @@ class FhirServer:
             for interaction in rest.get("interaction", ())
         )
 
-    def _write_one_by_one(self, entries: list[Json]) -> None:
+    def _write_one_by_one(self, entries: list[Json]) -> Iterator[bool]:
         """Needs only search, create and update. The entries come in the order of dependency."""
         references: dict[str, str] = {}
         for entry in entries:
             resource = _resolved(entry["resource"], references)
-            references[entry["fullUrl"]] = self._write_one(resource, entry["request"])
+            references[entry["fullUrl"]], created = self._write_one(resource, entry["request"])
+            yield created
 
-    def _write_one(self, resource: Json, asked: Json) -> str:
+    def _write_one(self, resource: Json, asked: Json) -> tuple[str, bool]:
         kind = resource["resourceType"]
         stored = self.stored(resource)
         if not stored:
@@ -121,7 +122,7 @@ class FhirServer:
             response = self._send("POST", kind, resource, f"the new {kind}", headers=unless)
             created = reference_in(response.headers.get("Location", ""), kind)
             if response.status_code == httpx.codes.CREATED and created:
-                return created
+                return created, True
             stored = self.stored(resource)
             if not stored:
                 raise TryLater(f"the server did not confirm the new {kind}")
@@ -130,7 +131,7 @@ class FhirServer:
             unchanged = {"If-Match": asked["ifMatch"]} if "ifMatch" in asked else {}
             updated = resource | {"id": stored["id"]}
             self._send("PUT", reference, updated, f"the update of {kind}", headers=unchanged)
-        return reference
+        return reference, False
 
     def _send(
         self,
@@ -186,6 +187,12 @@ def _require_bundle(response: httpx.Response, what: str) -> Json:
     if bundle.get("resourceType") != "Bundle":
         raise TryLater(f"the answer to {what} is no FHIR bundle: {NOT_FHIR}", response.text)
     return bundle
+
+
+def _as_response(entry: Json) -> httpx.Response:
+    response = entry.get("response", {})
+    code = str(response.get("status"))[:3]
+    return httpx.Response(int(code) if code.isdecimal() else 500, json=response.get("outcome"))
 
 
 def _resolved(element: Any, references: dict[str, str]) -> Any:

@@ -69,6 +69,7 @@ class PacsSettings(DestinationSettings):
 
     release: Release = Release.IMMEDIATELY
     objects: frozenset[ObjectKind] = Field(frozenset(ObjectKind) - {ObjectKind.PDF}, min_length=1)
+    compress: bool = True  # off for a PACS that accepts what its viewer cannot show
 
     host: Text | None = None
     port: Port | None = None

@@ -26,13 +26,16 @@ class StowDestination:
         objects = [Outgoing.read(path) for path in parcel.files_of(self.settings.objects)]
         if not objects:
             return
-        failures = self._store(objects, (each.path.read_bytes() for each in objects))
+        compress = self.settings.compress
+        failures = self._store(
+            objects, (o.path.read_bytes() if compress else _plain(o) for o in objects)
+        )
         # STOW-RS negotiates nothing. What was refused gets one more chance, alone and in the
         # syntax that every server must take.
         for each in [each for each, failure in failures.items() if isinstance(failure, Refused)]:
             if len(objects) > 1 or each.syntax != ExplicitVRLittleEndian:
                 del failures[each]
-                failures |= self._store([each], [encode(each.uncompressed())])
+                failures |= self._store([each], [_plain(each)])
         raise_any(list(failures.values()))
 
     def probe(self) -> str:
@@ -86,3 +89,7 @@ class StowDestination:
         content_type = f'multipart/related; type="application/dicom"; boundary={boundary}'
         headers = ACCEPT | {"Content-Type": content_type}
         return request(self._client, "POST", "studies", content=body, headers=headers)
+
+
+def _plain(outgoing: Outgoing) -> bytes:
+    return encode(outgoing.uncompressed())

@@ -46,6 +46,13 @@ def test_one_association_carries_everything_as_it_is_with_the_report_last(pacs, 
     assert syntaxes[:4] == [uid.DeflatedExplicitVRLittleEndian] * 2 + [uid.JPEGBaseline8Bit] * 2
 
 
+def test_compression_can_be_turned_off(pacs, parcel):
+    destination(pacs.settings(compress=False)).send(parcel)
+    assert {each.file_meta.TransferSyntaxUID for each in pacs.stored} == {
+        uid.ExplicitVRLittleEndian
+    }
+
+
 def test_a_pacs_gets_only_the_objects_that_it_asks_for(pacs, parcel):
     destination(pacs.settings(objects=["pdf", "sr"])).send(parcel)
     assert [each.Modality for each in pacs.stored] == ["DOC", "SR"]

@@ -84,7 +84,31 @@ def test_an_old_version_never_overwrites_a_newer_one(destination, medplum, parce
     assert statuses(medplum, patient) == {"final"}
 
 
-def test_a_request_that_arrives_after_a_newer_version_changes_no_report(
+def test_a_first_version_that_arrives_after_the_second_changes_nothing(
+    ehr, gateway, medplum, parcel, patient
+):
+    gateway.answer = on_transaction(httpx.Response(504))
+    with pytest.raises(TryLater):
+        ehr(gateway).send(parcel)
+    ehr().send(signed(parcel))
+    gateway.forward(gateway.requests[-1])
+    assert (kinds(chart(medplum, patient)), statuses(medplum, patient)) == (FIRST, {"final"})
+
+
+def test_a_first_version_that_arrives_just_before_the_second_is_replaced(
+    ehr, gateway, medplum, parcel, patient
+):
+    gateway.answer = lambda request: is_transaction(request) and first_lands()
+
+    def first_lands():
+        gateway.answer = lambda _: None
+        ehr().send(parcel)
+
+    ehr(gateway).send(signed(parcel))
+    assert (kinds(chart(medplum, patient)), statuses(medplum, patient)) == (FIRST, {"final"})
+
+
+def test_an_update_that_arrives_after_a_newer_version_changes_no_report(
     ehr, gateway, medplum, parcel, patient
 ):
     ehr().send(parcel)

@@ -88,12 +88,14 @@ def test_no_other_answer_counts_as_stored(destination, gateway, parcel, answer, 
         destination(gateway.origin).send(parcel)
 
 
+@pytest.mark.parametrize(("compress", "requests"), [(True, 6), (False, 1)])
 def test_a_server_that_takes_no_compression_gets_plain_objects(
-    destination, gateway, orthanc, parcel
+    destination, gateway, orthanc, parcel, compress, requests
 ):
     compressed = (uid.DeflatedExplicitVRLittleEndian.encode(), uid.JPEGBaseline8Bit.encode())
     gateway.answer = lambda r: any(c in r.content for c in compressed) and httpx.Response(415)
-    destination(gateway.origin).send(parcel)
+    destination(gateway.origin, compress=compress).send(parcel)
+    assert len(gateway.requests) == requests
     held = orthanc.instances(parcel.report.header.StudyInstanceUID)
     assert {each.SOPInstanceUID for each in held} == uids(parcel)
     assert {each.file_meta.TransferSyntaxUID for each in held} == {uid.ExplicitVRLittleEndian}
