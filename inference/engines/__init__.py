@@ -1,12 +1,29 @@
-"""Lesion engines behind one protocol: the default, and published methods for research."""
+"""Lesion engines behind one protocol: the default, and published methods for research.
 
-from typing import Protocol
+Light to import: an engine's libraries load only when it is chosen.
+"""
 
-from inference.field import Field
-from inference.findings import Algorithm, Lesion, LesionKind
-from inference.options import Options
+from __future__ import annotations
 
-NAMES: tuple[str, ...] = ()
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from inference.engines.research import ResearchEngine
+    from inference.field import Field
+    from inference.findings import Algorithm, Lesion, LesionKind
+    from inference.options import Options
+
+MODULES = {
+    "hough": "hough",
+    "yolov9": "yolo",
+    "erep-yolo": "yolo",
+    "yolov8n": "yolo",  # what erep-yolo is measured against
+    "faster-rcnn": "rcnn",
+    "mask-rcnn": "rcnn",
+    "unet-densenet": "unet_densenet",
+    "nfovstn": "nfovstn",
+}
+NAMES = tuple(MODULES)
 
 
 class Engine(Protocol):
@@ -20,5 +37,14 @@ class Engine(Protocol):
         """Called from several threads at once."""
 
 
-def load_engine(name: str, options: Options) -> Engine:
-    raise ValueError(f"there is no engine named {name!r}")
+def module_of(name: str) -> str:
+    if name not in MODULES:
+        raise ValueError(f"there is no engine named {name!r}; choose from {', '.join(NAMES)}")
+    return MODULES[name]
+
+
+def load_engine(name: str, options: Options) -> ResearchEngine:
+    """Its weights come from `options.weights` if they are there, else from what ships."""
+    from inference.engines.research import ResearchEngine
+
+    return ResearchEngine(name, options)
