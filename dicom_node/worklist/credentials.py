@@ -33,7 +33,7 @@ def issue(session: Session, person: Person, lifetime: timedelta, is_token: bool 
 
 def holder_of_token(store: Store, secret: str) -> Person | None:
     found = _unexpired(store, secret, is_token=True)
-    return found and _holder(found)
+    return _holder(found) if found else None
 
 
 def holder_of_login(store: Store, secret: str, idle: timedelta, active: bool) -> Person | None:

@@ -64,7 +64,7 @@ def identify(
         keys = KeySet.import_key_set(_get(client, provider["jwks_uri"]))
         signed = jwt.decode(token["id_token"], keys, ALGORITHMS)
         expected = {"nonce": _derived("nonce", secret), "client_id": ours.client_id}
-        issuer = {"iss": {"essential": True, "value": provider["issuer"]}}
+        issuer: dict[str, Any] = {"iss": {"essential": True, "value": provider["issuer"]}}
         claims = CodeIDToken(signed.claims, signed.header, issuer, expected)
         claims.validate(leeway=CLOCK_SKEW_SECONDS)
         # Some providers keep the roles and the name out of the ID token.

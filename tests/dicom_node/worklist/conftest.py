@@ -8,13 +8,11 @@ import pytest
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect, sync_playwright
 
-from dicom_node.demo.simulation import with_lesions
 from dicom_node.review import Reviews
 from dicom_node.settings import Settings
 from dicom_node.store.database import Store
 from dicom_node.worklist.accounts import issue_token
 from dicom_node.worklist.app import create_app
-from tests import cameras
 from tests.dicom_node.worklist.people import PASSWORD, add_people
 from tests.peers.processes import require
 from tests.running_node import RunningNode
@@ -62,19 +60,6 @@ def api(node):
             return clients.enter_context(made)
 
         yield client
-
-
-@cache
-def _eye(side, diseased):
-    left = cameras.retina_pixels("L")
-    left = with_lesions(left, severe=True) if diseased else left
-    return cameras.jpeg(left if side == "L" else left[:, ::-1])
-
-
-@pytest.fixture(scope="package")
-def eye():
-    """A photograph whose bytes no other has, so that no study is taken for another's twin."""
-    return lambda side, diseased=False: _eye(side, diseased) + b"\0\0" * next(_serial)
 
 
 @pytest.fixture

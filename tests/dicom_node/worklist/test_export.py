@@ -24,7 +24,7 @@ def with_name_on_it(side):
 
 
 @pytest.fixture(scope="module")
-def exported(node, api, eye, tmp_path_factory):
+def exported(node, api, tmp_path_factory):
     """Other tests' studies are in it too. Ours are known by their width."""
 
     def send(right, left, review, **more):

@@ -1,5 +1,6 @@
 """The reading station in Chromium, on a running node with Orthanc and Medplum."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests import cameras
+from tests.dicom_node.study.clinic import picture
 from tests.peers.processes import require
 
 MARKUP = "<img/><b>&amp;'\"^</td><script>alert(1)</script>{{7*7}}"
@@ -44,7 +46,7 @@ def reports(medplum, patient):
 
 
 def test_from_the_camera_to_a_signed_report_in_the_pacs_and_the_ehr(
-    node, station, orthanc, medplum, patient, eye
+    node, station, orthanc, medplum, patient
 ):
     page, urls = station("rita"), []
     page.on("request", lambda request: urls.append(request.url))
@@ -52,11 +54,14 @@ def test_from_the_camera_to_a_signed_report_in_the_pacs_and_the_ehr(
     page.keyboard.type(patient["PatientID"])
     expect(page.locator("#nothing")).to_have_text("No study matches.")
 
-    instances = cameras.study([eye("R", diseased=True)], [eye("L")], PatientName=MARKUP, **patient)
+    instances = cameras.study(
+        [picture("diseased", "R")], [picture("healthy", "L")], PatientName=MARKUP, **patient
+    )
     uid = node.process(instances).uid
     row = page.locator("#rows tr.pressing")  # it appears with no reload
     expect(row).to_contain_text("<img/><b>&amp;'\"")
     (unsigned,) = orthanc.instances(uid, Modality="SR")
+    assert re.search(r'depth{queue="urgent_unsigned"} [1-9]', node.get("/metrics").text)
     assert (unsigned.VerificationFlag, reports(medplum, patient)) == ("UNVERIFIED", [])
 
     press(page, "Enter", "Enter")
@@ -80,10 +85,10 @@ def test_from_the_camera_to_a_signed_report_in_the_pacs_and_the_ehr(
     assert [url for url in urls if patient["PatientID"] in url or "alert" in url] == []
 
 
-def test_a_reader_corrects_by_keyboard_and_later_amends(
-    node, station, orthanc, medplum, patient, eye
-):
-    study = node.process(cameras.study([eye("R", diseased=True)], [eye("L")], **patient))
+def test_a_reader_corrects_by_keyboard_and_later_amends(node, station, orthanc, medplum, patient):
+    study = node.process(
+        cameras.study([picture("diseased", "R")], [picture("healthy", "L")], **patient)
+    )
     page = station("rita", f"/studies/{study.id}")
     expect(page.locator("#sign")).to_be_enabled()
     press(page, "n", "x", "n", "n", "p", "x")
@@ -122,8 +127,10 @@ def test_a_reader_corrects_by_keyboard_and_later_amends(
     assert download.value.suggested_filename == f"retinode-{study.id}-v3.pdf"
 
 
-def test_a_late_photograph_must_be_seen_before_signing(node, station, patient, eye):
-    *early, late = cameras.study([eye("R")], [eye("L"), eye("L", diseased=True)], **patient)
+def test_a_late_photograph_must_be_seen_before_signing(node, station, patient):
+    *early, late = cameras.study(
+        [picture("healthy", "R")], [picture("healthy", "L"), picture("diseased", "L")], **patient
+    )
     study = node.process(early)
     page = station("rita", f"/studies/{study.id}")
     expect(page.locator("#outcome h2")).to_have_text("No referable diabetic retinopathy")
@@ -141,11 +148,15 @@ def test_a_late_photograph_must_be_seen_before_signing(node, station, patient, e
 
 
 def test_the_next_study_is_preloaded_and_a_key_struck_twice_does_not_sign_it(
-    node, station, patient, eye
+    node, station, patient
 ):
     visits = [{"StudyDate": "20250101"}, {"StudyDate": "20260101"}]
-    older = node.process(cameras.study([eye("R")], [eye("L")], **patient, **visits[0]))
-    newer = node.process(cameras.study([eye("R", True)], [eye("L")], **patient, **visits[1]))
+    older = node.process(
+        cameras.study([picture("healthy", "R")], [picture("healthy", "L")], **patient, **visits[0])
+    )
+    newer = node.process(
+        cameras.study([picture("diseased", "R")], [picture("healthy", "L")], **patient, **visits[1])
+    )
     page = station("ravi")
     page.get_by_label("Search").fill(patient["PatientID"])
     expect(page.locator("#rows tr")).to_have_count(2)
@@ -165,16 +176,18 @@ def test_the_next_study_is_preloaded_and_a_key_struck_twice_does_not_sign_it(
     assert [node.study(each.uid).latest.signed for each in (newer, older)] == [True, False]
 
 
-def test_a_lapsed_login_takes_the_patient_off_the_screen(node, station, patient, eye):
-    study = node.process(cameras.study([eye("R")], **patient))
+def test_a_lapsed_login_takes_the_patient_off_the_screen(node, station, patient):
+    study = node.process(cameras.study([picture("healthy", "R")], **patient))
     page = station("rita", f"/studies/{study.id}")
     page.get_by_label("Comment").fill("unsigned work must not keep the page open")
     page.context.clear_cookies()
     expect(page).to_have_url(f"{node.url}/login?next=/studies/{study.id}")
 
 
-def test_a_study_whose_photograph_does_not_load_cannot_be_signed(node, station, patient, eye):
-    study = node.process(cameras.study([eye("R")], [eye("L")], **patient))
+def test_a_study_whose_photograph_does_not_load_cannot_be_signed(node, station, patient):
+    study = node.process(
+        cameras.study([picture("healthy", "R")], [picture("healthy", "L")], **patient)
+    )
     page = station("rita")
     page.route(f"**/{study.photos[0].id}/screen.jpg", lambda route: route.fulfill(status=404))
     page.goto(f"{node.url}/studies/{study.id}")
@@ -221,10 +234,10 @@ def test_the_viewer_hides_marks_filters_and_zooms_to_full_resolution(
     assert iio.imread(page.request.get(full.value.url).body()).shape == (2848, 4288, 3)
 
 
-def test_an_administrator_releases_a_held_study_and_withdraws_it(
-    node, station, orthanc, patient, eye
-):
-    instances = cameras.study([eye("R")], [eye("L"), eye("L")], **patient)
+def test_an_administrator_releases_a_held_study_and_withdraws_it(node, station, orthanc, patient):
+    instances = cameras.study(
+        [picture("healthy", "R")], [picture("healthy", "L"), picture("healthy", "L")], **patient
+    )
     instances[2].PatientID, instances[2].PatientName = "SOMEONE-ELSE", MARKUP
     study = node.process(instances)
     page = station("ada", "/admin")
@@ -253,10 +266,12 @@ def test_an_administrator_releases_a_held_study_and_withdraws_it(
 
 
 def test_an_administrator_sees_why_a_delivery_failed_and_retries_it(
-    node, station, api, medplum, patient, eye
+    node, station, api, medplum, patient
 ):
     mistyped = patient | {"PatientBirthDate": "19990101"}
-    study = node.process(cameras.study([eye("R")], [eye("L")], **mistyped))
+    study = node.process(
+        cameras.study([picture("healthy", "R")], [picture("healthy", "L")], **mistyped)
+    )
     api("rita").post(f"studies/{study.id}/sign", json={"revision": study.revision})
     page = station("ada", "/admin")
     row = page.locator("#failed tr", has_text=patient["PatientID"])

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from tests import cameras
+from tests.dicom_node.study.clinic import picture
 
 
 def page_of(client, study):
@@ -17,8 +18,10 @@ def sign(client, study, **review):
     return client.post(f"studies/{study.id}/sign", json={"revision": study.revision} | review)
 
 
-def test_of_two_readers_who_sign_at_once_one_is_told(node, api, patient, eye):
-    study = node.process(cameras.study([eye("R")], [eye("L")], **patient))
+def test_of_two_readers_who_sign_at_once_one_is_told(node, api, patient):
+    study = node.process(
+        cameras.study([picture("healthy", "R")], [picture("healthy", "L")], **patient)
+    )
     readers = [api("rita"), api("ravi")]
     with ThreadPoolExecutor() as pool:
         answers = pool.map(lambda client: sign(client, study, comment=str(id(client))), readers)
@@ -29,8 +32,8 @@ def test_of_two_readers_who_sign_at_once_one_is_told(node, api, patient, eye):
     ]
 
 
-def test_a_review_that_makes_no_sense_changes_nothing(node, api, patient, eye):
-    study = node.process(cameras.study([eye("R")], **patient))
+def test_a_review_that_makes_no_sense_changes_nothing(node, api, patient):
+    study = node.process(cameras.study([picture("healthy", "R")], **patient))
     healthy = {"dr_grade": 0, "dme_risk": 0}
     for review in (
         {"readings": {"L": healthy}},
@@ -47,8 +50,10 @@ def test_a_review_that_makes_no_sense_changes_nothing(node, api, patient, eye):
     assert api("rita").get(f"studies/{10**30}").status_code == 422
 
 
-def test_a_late_photograph_is_not_hidden_by_an_earlier_signature(node, api, patient, eye):
-    *early, late = cameras.study([eye("R")], [eye("L"), eye("L", diseased=True)], **patient)
+def test_a_late_photograph_is_not_hidden_by_an_earlier_signature(node, api, patient):
+    *early, late = cameras.study(
+        [picture("healthy", "R")], [picture("healthy", "L"), picture("diseased", "L")], **patient
+    )
     sign(api("rita"), node.process(early), readings={"L": {"dr_grade": 1, "dme_risk": 0}})
     study = node.process([late])
 
@@ -59,9 +64,11 @@ def test_a_late_photograph_is_not_hidden_by_an_earlier_signature(node, api, pati
     assert (top["id"], top["worse_since_signing"]) == (study.id, True)
 
 
-def test_earlier_studies_are_the_same_patients_and_really_earlier(node, api, patient, eye):
+def test_earlier_studies_are_the_same_patients_and_really_earlier(node, api, patient):
     def taken(date, **more):
-        return node.process(cameras.study([eye("R")], StudyDate=date, **patient | more))
+        return node.process(
+            cameras.study([picture("healthy", "R")], StudyDate=date, **patient | more)
+        )
 
     present, earlier = taken("20250601"), taken("20240601")
     taken("20230601", PatientBirthDate="19010101")
@@ -69,10 +76,10 @@ def test_earlier_studies_are_the_same_patients_and_really_earlier(node, api, pat
     assert page_of(api("rita"), earlier)["earlier"] == []
 
 
-def test_a_photograph_is_served_as_analysed_and_every_look_is_audited(node, api, patient, eye):
+def test_a_photograph_is_served_as_analysed_and_every_look_is_audited(node, api, patient):
     turned, exif = io.BytesIO(), Image.Exif()
     exif[0x0112] = 3  # a browser would turn it upside down, and the marks would miss
-    Image.open(io.BytesIO(eye("L", diseased=True))).save(turned, "JPEG", quality=96, exif=exif)
+    Image.open(io.BytesIO(picture("diseased", "L"))).save(turned, "JPEG", quality=96, exif=exif)
     study = node.process(cameras.study(left=[turned.getvalue()], **patient))
 
     (photograph,) = page_of(api("ravi"), study)["photographs"]
@@ -91,9 +98,11 @@ def test_a_photograph_is_served_as_analysed_and_every_look_is_audited(node, api,
     assert actions == ["sign", "download PDF", "fetch photograph", "view"]
 
 
-def test_ungradable_photographs_are_counted_by_camera(node, api, patient, eye):
+def test_ungradable_photographs_are_counted_by_camera(node, api, patient):
     camera = {"Manufacturer": "Smudged", "ManufacturerModelName": "Lens"}
-    study = node.process(cameras.study([eye("R")], [cameras.blurred("L")], **patient, **camera))
+    study = node.process(
+        cameras.study([picture("healthy", "R")], [picture("blurred", "L")], **patient, **camera)
+    )
     counted = api("ada").get("statistics").json()["cameras"]
     mine = {"camera": "Smudged Lens", "caller": "CAMERA", "photographs": 2, "ungradable": 1}
     assert mine | {"failed": 0} in counted
@@ -102,8 +111,10 @@ def test_ungradable_photographs_are_counted_by_camera(node, api, patient, eye):
     assert node.finished(study.uid).result == "incomplete"
 
 
-def test_a_corrected_patient_is_confirmed_by_an_administrator(node, api, patient, eye):
-    instances = cameras.study([eye("R")], [eye("L")], **patient | {"PatientID": "MISTYPED"})
+def test_a_corrected_patient_is_confirmed_by_an_administrator(node, api, patient):
+    instances = cameras.study(
+        [picture("healthy", "R")], [picture("healthy", "L")], **patient | {"PatientID": "MISTYPED"}
+    )
     node.process(instances)
     for instance in instances:
         instance.PatientID = patient["PatientID"]

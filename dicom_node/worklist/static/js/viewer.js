@@ -5,6 +5,7 @@ import { drawMarks, lesionAt } from "./marks.js";
 import { picture, survey } from "./pictures.js";
 
 const LARGEST_SCALE = 8;
+const REST_MILLISECONDS = 90;
 const GAINS = [1, 1.8, 2.8];
 
 export class Viewer {
@@ -12,6 +13,8 @@ export class Viewer {
   bitmap = null;
   #view = null; // {x, y, scale}; null fits the field to the canvas
   #frame = 0;
+  #marked = null; // the view in which the marks were last drawn
+  #moving = 0; // a timer, while the reader drags or turns the wheel
 
   /** `state()` gives what `drawMarks` needs; `onPick` gets a clicked lesion's index, or null. */
   constructor(root, state, onPick) {
@@ -19,6 +22,7 @@ export class Viewer {
     new ResizeObserver(() => this.#paint()).observe(root);
     root.addEventListener("wheel", (event) => {
       event.preventDefault();
+      this.#move();
       this.zoom(Math.exp(-event.deltaY * (event.ctrlKey ? 0.01 : 0.002)), this.#pointOf(event));
     });
     root.ondblclick = (event) => this.#view ? this.fit() : this.actualSize(this.#pointOf(event));
@@ -37,7 +41,7 @@ export class Viewer {
     );
     if (this.photograph !== photograph) return;
     Object.assign(this, outcome);
-    this.#paint();
+    this.redraw();
   }
 
   get zoomed() {
@@ -112,6 +116,7 @@ export class Viewer {
     let last = down;
     this.root.setPointerCapture(down.pointerId);
     this.root.onpointermove = (move) => {
+      this.#move();
       this.pan(last.clientX - move.clientX, last.clientY - move.clientY);
       last = move;
     };
@@ -125,19 +130,40 @@ export class Viewer {
   #paint() {
     cancelAnimationFrame(this.#frame);
     this.#frame = 0;
-    const [image, marks] = [this.canvas, this.marks].map((canvas) => this.#cleared(canvas));
+    const image = this.#cleared(this.canvas);
+    this.#paintMarks();
     find(".scale", this.root).textContent = "";
     if (!this.bitmap || !this.root.clientWidth) return;
     const { scale } = this.view;
-    const state = this.state();
     image.imageSmoothingQuality = this.#view ? "low" : "medium";
     image.drawImage(this.bitmap, 0, 0, ...this.#size);
-    drawMarks(marks, scale, this.photograph, state);
-    this.#filter(state.shown);
+    this.#filter(this.state().shown);
     const coarse = this.bitmap.width < this.#size[0] * Math.min(scale * devicePixelRatio, 1);
     const zoom = `${Math.round(100 * scale * devicePixelRatio)}%`;
     find(".scale", this.root).textContent = coarse ? `${zoom} · loading detail` : zoom;
     if (coarse && !this.full) this.#loadFull();
+  }
+
+  #move() {
+    clearTimeout(this.#moving);
+    this.#moving = setTimeout(() => {
+      this.#moving = 0;
+      this.redraw();
+    }, REST_MILLISECONDS);
+  }
+
+  /** Hundreds of marks take longer than a frame, so in motion the last drawing is moved along. */
+  #paintMarks() {
+    const [then, now] = [this.#marked, this.bitmap && this.view];
+    if (this.#moving && then && now) {
+      const [x, y] = [(then.x - now.x) * now.scale, (then.y - now.y) * now.scale];
+      this.marks.style.transform = `translate(${x}px, ${y}px) scale(${now.scale / then.scale})`;
+      return;
+    }
+    this.marks.style.transform = "";
+    this.#marked = now;
+    const context = this.#cleared(this.marks);
+    if (now?.scale) drawMarks(context, now.scale, this.photograph, this.state());
   }
 
   #cleared(canvas) {
