@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Self, get_args
 from zoneinfo import ZoneInfo
 
-from inference.options import Options
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -34,7 +33,9 @@ from dicom_node.delivery.settings import (
 )
 from dicom_node.intake.settings import DicomSettings
 from dicom_node.worklist.settings import WebSettings
+from inference import engines
 from inference.findings import DmeRisk, Grade
+from inference.options import Options
 from inference.rollup import Advice
 
 PREFIX = "RETINODE_"
@@ -61,6 +62,13 @@ class InferenceSettings(Section):
     weights: Path | None = None
     threshold: float | None = Field(None, gt=0, lt=1)
     second_readers: tuple[Text, ...] = ()
+
+    @field_validator("second_readers")
+    @classmethod
+    def _are_engines(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not set(names) <= set(engines.NAMES):
+            raise ValueError(f"choose from {', '.join(engines.NAMES)}")
+        return tuple(dict.fromkeys(names))
 
     @property
     def options(self) -> Options:
@@ -103,7 +111,7 @@ class WorkSettings(Section):
 
 
 class Settings(Section):
-    data_dir: Path = Path("retinode-data")
+    data_dir: Path = Field(Path("retinode-data"), validate_default=True)
     database_url: SecretStr | None = None
     time_zone: ZoneInfo | None = None  # of the cameras' clocks; by default this machine's
     institution: str = ""
@@ -122,6 +130,16 @@ class Settings(Section):
     @property
     def destinations(self) -> list[DestinationSettings]:
         return [*self.pacs, *([self.fhir] if self.fhir else []), *self.hl7]
+
+    @field_validator("data_dir", "retention_days", mode="before")
+    @classmethod
+    def _is_meant(cls, value: object) -> object:
+        """Otherwise these would mean the current folder, and one day."""
+        if value == "":
+            raise ValueError("is empty; give a value, or leave it out")
+        if isinstance(value, bool):
+            raise ValueError("Input should be a valid number")
+        return value
 
     @field_validator("data_dir")
     @classmethod
@@ -149,15 +167,8 @@ def load_settings(file: Path | None = None, environ: Mapping[str, str] = os.envi
     """With no `file`, the one that RETINODE_CONFIG names, if any."""
     name = file or environ.get(f"{PREFIX}CONFIG")
     values = _read(Path(name)) if name else {}
-    for variable in sorted(environ):
-        keys = variable.removeprefix(PREFIX).lower().split("__")
-        if variable.startswith(PREFIX) and (len(keys) > 1 or keys[0] in Settings.model_fields):
-            try:
-                _put(values, keys, _parsed(environ[variable]))
-            except (LookupError, ValueError, TypeError, AttributeError):
-                raise SettingsError(
-                    f"{variable} names no setting; entries of a list are counted from 0"
-                ) from None
+    for variable in sorted(each for each in environ if each.startswith(PREFIX)):
+        _overlay(values, variable, environ[variable])
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
@@ -174,6 +185,20 @@ def _read(file: Path) -> dict[str, Any]:
         raise SettingsError(f"{file}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{file}: not valid TOML: {error}") from None
+
+
+def _overlay(values: dict[str, Any], variable: str, text: str) -> None:
+    """A name like none of ours is left alone: container platforms set some with this prefix."""
+    keys = variable.removeprefix(PREFIX).lower().split("__")
+    if len(keys) > 1 or keys[0] in Settings.model_fields:
+        try:
+            _put(values, keys, _parsed(text))
+        except (LookupError, ValueError, TypeError):
+            raise SettingsError(
+                f"{variable} names no setting; entries of a list are counted from 0"
+            ) from None
+    elif near := difflib.get_close_matches(keys[0], Settings.model_fields, n=1, cutoff=0.85):
+        raise SettingsError(f"{variable}: did you mean {PREFIX}{near[0].upper()}?")
 
 
 def _parsed(text: str) -> object:
@@ -201,6 +226,8 @@ def _explain(error: ErrorDetails) -> str:
     path = error["loc"]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]
     match error["type"]:
+        case "extra_forbidden" if path[-1] in Settings.model_fields:
+            problem = "unknown key; move it above the first [section]"
         case "extra_forbidden":
             near = difflib.get_close_matches(str(path[-1]).lower(), _keys_of(path[:-1]), n=1)
             problem = "unknown key" + "".join(f"; did you mean {each}?" for each in near)
@@ -212,8 +239,6 @@ def _explain(error: ErrorDetails) -> str:
             problem = f"must be a list: [[{key}]]" if len(path) == 1 else 'must be a list: ["..."]'
         case "model_type":
             problem = f"must be one table: [{key}]"
-        case "too_short" if isinstance(error["input"], list) and error["input"]:
-            problem = "has no valid entry"
         case _:
             problem = error["msg"].removeprefix("Value error, ")
     return f"{key}: {problem}" if key else problem

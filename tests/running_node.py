@@ -97,6 +97,12 @@ class RunningNode:
     def log(self):
         return self.log_file.read_text() if self.log_file.exists() else ""
 
+    @property
+    def workers(self):
+        """The process ID of its analysis process, if it has one."""
+        lists = Path(f"/proc/{self.child.pid}/task").glob("*/children")
+        return [int(pid) for each in lists for pid in each.read_text().split()]
+
     @cached_property
     def store(self):
         return Store(self.settings)
@@ -108,7 +114,7 @@ class RunningNode:
     def get(self, path):
         return httpx.get(self.url + path, trust_env=False, timeout=60)
 
-    def wait(self, condition, what="the condition", timeout=120):
+    def wait(self, condition, what="the condition", timeout=60):
         def check():
             assert self.child.poll() is None, self.log[-4000:]
             return condition()
@@ -150,7 +156,7 @@ class RunningNode:
         with self.store.reading() as session:
             return session.scalar(loaded)
 
-    def finished(self, uid, timeout=120):
+    def finished(self, uid, timeout=60):
         """The study, once it is analysed and reported and each delivery has been tried."""
 
         def is_finished():

@@ -1,6 +1,7 @@
 """Delete the pictures of old studies that are finished with. Findings and headers stay."""
 
 from datetime import timedelta
+from io import BytesIO
 
 import structlog
 from pydicom import uid
@@ -12,7 +13,6 @@ from dicom_node.store import audit, files
 from dicom_node.store.columns import now
 from dicom_node.store.database import Store
 from dicom_node.store.tables import DeliveryState, Image, Study, StudyState
-from structured_reports.composite import encode
 
 BATCH = 100
 
@@ -53,7 +53,9 @@ def _delete_pictures(store: Store, study: Study) -> None:
     for image in study.images:
         header = read_header(store.path(image.path))
         header.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        files.write(store.path(image.path), encode(header))
+        content = BytesIO()
+        header.save_as(content, enforce_file_format=True)
+        files.write(store.path(image.path), content.getvalue())
         image.purged = True
     for kind in (ObjectKind.OVERLAY, ObjectKind.PDF):
         for path in store.results_folder(study.uid).glob(f"{kind}-*"):

@@ -45,6 +45,8 @@ def reassess(session: Session, study: Study, settings: Settings) -> list[identit
     study.analyse_at = (study.analyse_at or now()) if waiting else None
     to_report = changed and not waiting and study.state in (None, StudyState.UNSIGNED)
     study.settle_at = _settling_time(study, findings, settings) if to_report else None
+    if not (study.analyse_at or study.publish_at):
+        study.failures, study.fault = 0, None
     outbox.schedule(study)
     return conflicts
 
