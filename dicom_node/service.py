@@ -57,6 +57,7 @@ class Service:
             family = socket.AF_INET6 if ":" in settings.web.host else socket.AF_INET
             address = settings.web.host, settings.web.port
             listener = self._parts.enter_context(socket.create_server(address, family=family))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
         self.web_port: int = listener.getsockname()[1]
 
         if roles & {Role.ANALYSE, Role.DELIVER}:
@@ -122,10 +123,7 @@ class Service:
     def _start_web(self, app: FastAPI, listener: socket.socket) -> None:
         options = self.settings.web.uvicorn_options()
         config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=5, **options)
-        try:
-            config.load()
-        except OSError:
-            raise SettingsError("web: cert_file and key_file are not a pair in PEM form") from None
+        config.load()
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=[[listener]], name="web", daemon=True)
         thread.start()

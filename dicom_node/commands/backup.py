@@ -15,7 +15,7 @@ def backup(
     """Copy the data folder, even while the node runs. To restore, use the copy as data_dir."""
     import sqlite3
 
-    from dicom_node.store.backup import back_up
+    from dicom_node.store.backup import BackupError, back_up
     from dicom_node.store.database import SQLITE_FILE
 
     settings = settings_from(config)
@@ -23,12 +23,8 @@ def backup(
         fail("with PostgreSQL, run pg_dump first and then copy the data folder")
     if not (settings.data_dir / SQLITE_FILE).exists():
         fail(f"{settings.data_dir} holds no studies; name the node's settings with --config")
-    if folder.resolve().is_relative_to(settings.data_dir.resolve()):
-        fail("choose a folder outside the data folder")
-    if folder.is_dir() and any(folder.iterdir()) and not any(folder.glob(f"{SQLITE_FILE}*")):
-        fail(f"{folder} holds other files; choose an empty folder, or an earlier backup")
     try:
         copied = back_up(settings.data_dir, folder)
-    except (OSError, sqlite3.Error) as error:
+    except (BackupError, OSError, sqlite3.Error) as error:
         fail(f"the backup failed: {error}")
     typer.echo(f"Backed up the tables and {copied} new files to {folder}")

@@ -15,6 +15,7 @@ from dicom_node.store.database import Store
 from dicom_node.store.tables import DeliveryState, Image, Study, StudyState
 
 BATCH = 100
+PICTURES = (ObjectKind.OVERLAY, ObjectKind.PDF)
 
 log = structlog.get_logger()
 
@@ -57,7 +58,7 @@ def _delete_pictures(store: Store, study: Study) -> None:
         header.save_as(content, enforce_file_format=True)
         files.write(store.path(image.path), content.getvalue())
         image.purged = True
-    for kind in (ObjectKind.OVERLAY, ObjectKind.PDF):
+    for kind in PICTURES:
         for path in store.results_folder(study.uid).glob(f"{kind}-*"):
             path.unlink()
     study.purged_at = now()

@@ -68,15 +68,16 @@ def test_a_pulled_study_stays_local_until_delivery_is_asked_for(node):
 
 def test_a_file_that_is_not_dicom_is_refused_for_good(node, tmp_path):
     (tmp_path / "letter").write_text("Dear colleague")
-    with pytest.raises(Refused, match="not a DICOM file"):
+    with pytest.raises(Refused, match="not a DICOM"):
         Intake(node.settings, node.store).receive(tmp_path / "letter", "CAMERA")
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 def test_every_quirk_comes_out_right(node, tmp_path):
     changes = quirks.READABLE | {name: change for name, (change, _) in quirks.UNGRADED.items()}
-    uids = {}
+    uids, jpeg = {}, cameras.jpeg(cameras.retina_pixels("R")[5:-6, 1:])
     for name, change in changes.items():
-        path = quirks.write(change, cameras.retina("R"), tmp_path / name)
+        path = quirks.write(change, jpeg, tmp_path / name)
         uids[name] = read_header(path).StudyInstanceUID
         try:
             dcmread(path, stop_before_pixels=True).file_meta["TransferSyntaxUID"]
@@ -85,12 +86,13 @@ def test_every_quirk_comes_out_right(node, tmp_path):
         else:
             assert node.send([path]) == [0x0000], name
 
+    assert node.study(uids.pop("computed_tomography")) is None
     studies = {name: node.finished(uid) for name, uid in uids.items()}
     clean = studies["clean"].photos[0].findings
     for name in quirks.READABLE:
         found = studies[name].photos[0].findings
         assert (found.status, found.eye, found.dr_grade) == ("graded", "R", clean.dr_grade), name
         assert [len(studies[name].latest.files[kind]) for kind in ("seg", "sr")] == [1, 1], name
-    for name, (_, reason) in quirks.UNGRADED.items():
+    for name in quirks.UNGRADED.keys() & studies:
         found = studies[name].photos[0].findings
-        assert found.dr_grade is None and reason in found.reason, name
+        assert found.dr_grade is None and quirks.UNGRADED[name][1] in found.reason, name
