@@ -23,7 +23,7 @@ from inference.findings import (
 )
 from inference.grading import gather_evidence, settle
 from inference.lesions import Maps
-from inference.manifest import read_manifest, verify
+from inference.manifest import MANIFEST, read_manifest, verify
 from inference.options import Options
 from inference.photograph import Photograph
 from inference.quality import Overview, reason_to_skip, reason_ungradable
@@ -50,6 +50,9 @@ class Analyzer:
     """The loaded networks. A bad photograph is a result; a failing device is an exception."""
 
     def __init__(self, options: Options) -> None:
+        self._second_readers = [load_engine(name, options) for name in options.second_readers]
+        if self._second_readers and options.weights and not (options.weights / MANIFEST).exists():
+            options = replace(options, weights=None)  # the folder holds only an engine's weights
         manifest = read_manifest(options.weights)
         verify(manifest, options.weights)
         self.algorithm = manifest.algorithm
@@ -59,7 +62,6 @@ class Analyzer:
         )
         self._runtime = load_runtime(options, manifest)
         self._engine = DefaultEngine(self._runtime, manifest)
-        self._second_readers = [load_engine(name, options) for name in options.second_readers]
         self._pool = ThreadPoolExecutor(self._runtime.lanes, "analysis")
 
     @property
@@ -113,7 +115,7 @@ class Analyzer:
             mm_per_pixel=anatomy.plausible(photograph.mm_per_pixel),
             flags=flags if anatomy.macula_in_view else (*flags, Flag.MACULA_NOT_IN_VIEW),
             second_readings=tuple(
-                SecondReading(engine.algorithm, engine.kinds, engine.find(field))
+                SecondReading(engine.algorithm, engine.kinds, *engine.read(field, anatomy))
                 for engine in self._second_readers
             ),
         )

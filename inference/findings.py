@@ -145,6 +145,7 @@ class SecondReading:
     algorithm: Algorithm
     kinds: tuple[LesionKind, ...]
     lesions: tuple[Lesion, ...]
+    remark: str | None = None  # what its paper concludes about the whole photograph
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ from inference.field import CELL
 from inference.networks import LESION_MAPS
 from inference.training.prepared import SIDE, Example
 
-CPU_CACHE = 1800  # files, about 5 GB; a GPU holds them all
+CPU_CACHE = 600  # files, about 2 GB; a GPU holds them all
 ON_A_LESION = 0.6  # share of windows
 
 

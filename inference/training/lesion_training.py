@@ -20,7 +20,7 @@ from inference.training.bank import Bank, Crop
 from inference.training.cameras import another_camera
 from inference.training.grade_labels import grade_loss, grade_steps
 from inference.training.labels import MASK_CLASSES
-from inference.training.loop import Losses, Schedule, fit, mixed_precision
+from inference.training.loop import Losses, Schedule, fit, mixed_precision, place
 from inference.training.pasting import KINDS, make_donor, pasted_layers
 from inference.training.prepared import SIDE, Example, write_masks
 from inference.training.views import Dice, random_view
@@ -133,7 +133,7 @@ def map_losses(folded: Tensor, masks: Tensor, known: Tensor) -> tuple[Tensor, Te
     probability = logits.sigmoid()
     # Squares make a soft target its own optimum.
     overlap = by_map(probability * target).sum(0)
-    total = by_map(probability.square() + target.square()).sum(0)
+    total = by_map(probability * probability + target * target).sum(0)
     dice = 1 - (2 * overlap + 50) / (total + 50)
 
     peaks = functional.max_pool2d(folded, 16).float().unflatten(1, (-1, 4)).amax(2)
@@ -147,7 +147,7 @@ def train_lesions(
     network: LesionNetwork, bank: Bank, mix: Mix, schedule: Schedule, out: Path
 ) -> None:
     batches = Batches(bank, mix)
-    network.to(bank.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    place(network, bank.device)
     idle = bank.device.type != "cuda"
     forward = torch.compile(network, disable=idle, dynamic=False)
     score = torch.compile(map_losses, disable=idle, dynamic=False)
@@ -174,7 +174,7 @@ def teach(teacher: LesionNetwork, bank: Bank) -> None:
         for each in bank.examples
         if not each.coarse and not (bank.folder / f"{each.name}.masks.png").exists()
     ]
-    teacher.to(bank.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    place(teacher.eval(), bank.device)
     bank.warm(waiting, (".jpg", ".inside.png"))
 
     def predict(picture: Tensor, inside: Tensor) -> Tensor:

@@ -48,6 +48,26 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
+class _Float32Convolution(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float()).to(input.dtype)
+
+
+def place(network: nn.Module, device: torch.device) -> None:
+    """Move a network to the device, in the form that trains fastest there."""
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    for layer in network.modules():
+        # A CPU's bfloat16 gradients of wide or strided depthwise kernels are up to ten times slower.
+        depthwise = type(layer) is nn.Conv2d and layer.groups > 1
+        if (
+            device.type == "cpu"
+            and depthwise
+            and (layer.kernel_size, layer.stride) != ((3, 3), (1, 1))
+        ):
+            layer.__class__ = _Float32Convolution
+
+
 def fit(network: nn.Module, losses: Callable[[], Losses], schedule: Schedule, out: Path) -> None:
     """Minimise the sum of `losses()`, which draws a batch, and write averaged weights to `out`."""
     average = copy.deepcopy(network)

@@ -19,7 +19,7 @@ from inference.training.bank import Bank, Crop
 from inference.training.cameras import blur, compress, dust, grain, recolour, veil
 from inference.training.grade_labels import grade_loss, grade_steps
 from inference.training.impostors import impostors
-from inference.training.loop import Losses, Schedule, fit, mixed_precision
+from inference.training.loop import Losses, Schedule, fit, mixed_precision, place
 from inference.training.prepared import SIDE, Example
 from inference.training.views import Dice, View, coordinates, random_view
 
@@ -39,7 +39,7 @@ def train_overview(
         (bank.drawer(located), size * 3 // 8),
         (bank.drawer(bank.examples), size - size * 3 // 8),
     )
-    network.to(bank.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    place(network, bank.device)
 
     def losses() -> Losses:
         examples = [each for draw, count in draws for each in draw(count)]
