@@ -283,3 +283,20 @@ def test_an_administrator_sees_why_a_delivery_failed_and_retries_it(
     row.get_by_role("button", name="Retry").click()
     expect(page.locator("#destinations tr", has_text="fhir")).to_contain_text("Working")
     assert [report["status"] for report in reports(medplum, patient)] == ["final"]
+
+
+def test_one_photograph_under_two_patients_is_flagged_on_both_studies(node, station, patient):
+    shared = [picture("healthy", "R")]
+    first = node.process(cameras.study(shared, **patient))
+    second = node.process(cameras.study(shared, PatientID="ANOTHER"))
+    page = station("ada", f"/studies/{first.id}")
+    page.get_by_role("button", name=f"Open study {second.id}").click()
+    expect(page.locator("#notice")).to_contain_text(f"Open study {first.id}")
+    page.get_by_role("button", name="Both are right").click()
+    page.locator("dialog[open] .primary").click()
+    expect(page.locator("#sign")).to_be_enabled()
+    expect(page.locator("#notice")).to_be_hidden()
+
+    page.goto(f"{node.url}/studies/99999999")
+    expect(page.locator("#toasts")).to_have_text("There is no such study.")
+    expect(page.locator("#list")).to_be_visible()

@@ -17,7 +17,10 @@ async function route() {
   document.body.classList.toggle("reading", Boolean(id));
   if (id) {
     list.select(id);
-    await study.open(id);
+    await study.open(id).catch((error) => {
+      if (study.openId() === id && find("#study").inert) go(); // nothing to show
+      throw error;
+    });
   } else {
     study.close();
     await list.refresh();
