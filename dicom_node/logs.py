@@ -14,6 +14,7 @@ import sys
 import threading
 import traceback
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ def configure(level: int = logging.INFO) -> None:
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+        logger_factory=lambda *_: _StandardError(),
     )
     logging.setLogRecordFactory(_ScrubbedRecord)
     handler = _ToStructlog(logging.WARNING)
@@ -68,6 +69,16 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and isinstance(error.errno, int) and error.errno > 0:
         return f"{kind}: {os.strerror(error.errno)}"
     return kind
+
+
+class _StandardError:
+    """A line that cannot be written is dropped: a full disk must not stop whoever logs it."""
+
+    def write(self, line: str) -> None:
+        with suppress(OSError):
+            os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+
+    debug = info = warning = error = critical = write
 
 
 class _ScrubbedRecord(logging.LogRecord):

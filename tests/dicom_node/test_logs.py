@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -79,3 +80,9 @@ def test_an_exception_keeps_its_type_cause_and_stack(events):
     event = events["step failed"]
     assert event["error"] == "ValueError <- FileNotFoundError: No such file or directory"
     assert event["stack"][-1] == "<string>:13 fail"
+
+
+def test_a_log_whose_disk_is_full_stops_nothing():
+    script = "from dicom_node import logs; logs.configure(); logs.log.error('lost'); print('on')"
+    with Path("/dev/full").open("w") as full:
+        assert subprocess.check_output([sys.executable, "-c", script], stderr=full) == b"on\n"
