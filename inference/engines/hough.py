@@ -31,9 +31,9 @@ class Hough(Method):
             minRadius=narrowest // 2 + 1,
             maxRadius=widest // 2,
         )
-        circles = np.array([] if found is None else found, np.float32).reshape(-1, 3) / ZOOM
+        circles: Planes = np.array([] if found is None else found / ZOOM, np.float32).reshape(-1, 3)
         columns, rows = circles[:, :2].astype(int).T
-        darkness = 1 - steps.difference[rows, columns].astype(np.float32) / 128
+        darkness = (1 - steps.difference[rows, columns] / 128).astype(np.float32)
         boxes = circle_boxes(circles - np.array([0.5, 0.5, 0], np.float32))
         kept = dot_like(boxes) & (steps.candidates[rows, columns] > 0)
         return paint(field, boxes[kept], darkness[kept])[None]

@@ -22,6 +22,7 @@ from inference.findings import LesionKind
 from inference.networks import enlarge
 
 ENCODER = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+VIT_WIDTH = 192
 ZOOM = 2
 GRAPH_WIDTH = 64
 HIDDEN = 256
@@ -35,16 +36,12 @@ def _z_score(features: int) -> nn.BatchNorm1d:
 class RbfSvm(nn.Module):
     """scikit-learn fits it. As tensors it is stored and loaded without unpickling."""
 
-    vectors: Tensor
-    coefficients: Tensor  # 0 for rows that are no support vector
-    intercept: Tensor
-    gamma: Tensor
-
     def __init__(self) -> None:
         super().__init__()
-        shapes = {"vectors": (SUPPORT, HIDDEN), "coefficients": SUPPORT, "intercept": 1, "gamma": 1}
-        for name, shape in shapes.items():
-            self.register_buffer(name, torch.zeros(shape))
+        self.vectors = nn.Buffer(torch.zeros(SUPPORT, HIDDEN))
+        self.coefficients = nn.Buffer(torch.zeros(SUPPORT))  # 0 where there is no support vector
+        self.intercept = nn.Buffer(torch.zeros(1))
+        self.gamma = nn.Buffer(torch.zeros(1))
 
     def forward(self, features: Tensor) -> Tensor:
         kernel = (-self.gamma * torch.cdist(features, self.vectors).square()).exp()
@@ -59,7 +56,7 @@ class Sequencer(nn.Module):
         self.encoder = timm.create_model(
             ENCODER, pretrained=pretrained, img_size=ZOOM * PATCH, num_classes=0, drop_path_rate=0.1
         )
-        fused = self.encoder.num_features + LBP_CODES  # type: ignore[operator]
+        fused = VIT_WIDTH + LBP_CODES
         self.vascular = nn.Sequential(
             _z_score(VASCULAR_FEATURES), nn.Linear(VASCULAR_FEATURES, HIDDEN)
         )

@@ -1,5 +1,8 @@
 """NFOVSTN's stages that learn nothing: vessel enhancement, candidates, and their texture."""
 
+# scikit-image has no annotations.
+# mypy: allow-untyped-calls
+
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -74,7 +77,7 @@ def patches(picture: NDArray[Value], circles: Planes) -> NDArray[Value]:
     windows = np.lib.stride_tricks.sliding_window_view(
         np.pad(picture, margins), (PATCH, PATCH), axis=(0, 1)
     )
-    return windows[circles[:, 1].astype(int), circles[:, 0].astype(int)]
+    return np.asarray(windows[circles[:, 1].astype(int), circles[:, 0].astype(int)])
 
 
 def _band_pass(picture: Grey) -> Planes:

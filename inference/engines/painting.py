@@ -20,10 +20,11 @@ def paint(
     field: Field, boxes: Boxes, confidences: Planes, shapes: Sequence[Planes] | None = None
 ) -> Planes:
     """One plane. A box is filled by its ellipse, or where its shape, stretched, is over a half."""
-    plane = np.zeros(field.canvas.shape[:2], np.float32)
+    width, height = field.placement.size
+    plane = np.zeros((height, width), np.float32)
     for number, (left, top, right, bottom) in enumerate(boxes.tolist()):
-        rows, down = _span(top, bottom, plane.shape[0])
-        columns, across = _span(left, right, plane.shape[1])
+        rows, down = _span(top, bottom, height)
+        columns, across = _span(left, right, width)
         if shapes is None:
             filled = (down[:, None] - 0.5) ** 2 + (across - 0.5) ** 2 <= 0.25
         else:

@@ -91,4 +91,5 @@ class ResearchEngine:
         with self._turn:
             planes = self.method.confidences(field)
             lesions = lesions_from(planes, field.placement, self.kinds, self.record.thresholds)
-            return lesions, anatomy and self.method.remark(field, planes, lesions, anatomy)
+            remark = self.method.remark(field, planes, lesions, anatomy) if anatomy else None
+        return lesions, remark

@@ -46,9 +46,10 @@ class Yolo(Network):
 
     def __init__(self, layout: str = "yolov8n.yaml") -> None:
         super().__init__()
-        self.detector: Any = DetectionModel(layout, nc=len(self.kinds), verbose=False)
+        detector: Any = DetectionModel(layout, nc=len(self.kinds), verbose=False)  # type: ignore[no-untyped-call]
+        self.detector = detector
         # Boxes start two strides wide, not fifteen: those would overlap no lesion enough to learn.
-        head = self.detector.model[-1]
+        head = detector.model[-1]
         for branch in head.cv2:
             branch[-1].bias.data = -0.7 * torch.arange(head.reg_max).repeat(4)
 
@@ -81,7 +82,8 @@ class Yolo(Network):
         corners = [(x, y) for y, x in product(*starts)]
         padded = functional.pad(picture, (MARGIN, TILE, MARGIN, TILE))
         tiles = torch.stack([padded[:, y : y + TILE, x : x + TILE] for x, y in corners])
-        found = torch.cat([self(enlarge(some, ZOOM))[0] for some in tiles.split(TILES_AT_ONCE)]).mT
+        batches = torch.split(tiles, TILES_AT_ONCE)
+        found = torch.cat([self(enlarge(batch, ZOOM))[0] for batch in batches]).mT
         centres, sizes = found[..., :2] / ZOOM, found[..., 2:4] / ZOOM
         own = ((centres - TILE / 2).abs() <= TILE / 2 - MARGIN + 2).all(dim=2)
         centres = centres + found.new_tensor(corners)[:, None] - MARGIN

@@ -33,15 +33,15 @@ class Course:
 
     @property
     def device_name(self) -> str:
-        return torch.cuda.get_device_name(self.bank.device) if self._on_gpu else "CPU"
+        return torch.cuda.get_device_name(self.bank.device) if self.on_gpu else "CPU"
 
     @property
-    def _on_gpu(self) -> bool:
+    def on_gpu(self) -> bool:
         return self.bank.device.type == "cuda"
 
-    def batch(self, on_gpu: int) -> int:
+    def batch(self, full: int) -> int:
         """A CPU learns more from many small steps than from few large ones."""
-        return on_gpu if self._on_gpu else on_gpu // 4
+        return full if self.on_gpu else full // 4
 
     def fields(
         self, work: Callable[[Example, Field], Result], examples: Sequence[Example]
@@ -55,7 +55,7 @@ class Course:
             )
             return work(example, Field(CANVAS_AS_SOURCE, picture, inside[..., 0], framed=True))
 
-        with ThreadPoolExecutor(4 if self._on_gpu else 1) as pool:
+        with ThreadPoolExecutor(4 if self.on_gpu else 1) as pool:
             return list(pool.map(one, examples))
 
     def masks(self, example: Example, kinds: Sequence[LesionKind]) -> Tensor:

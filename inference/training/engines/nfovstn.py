@@ -44,7 +44,7 @@ def train(network: Nfovstn, examples: Sequence[Example], course: Course) -> Sequ
     *arguments, answers = _labelled(network, unseen, course)
     some = torch.randperm(len(answers), device=network.device)[:SUPPORT]
     with torch.no_grad():
-        batches = ([each[part] for each in arguments] for part in some.split(BATCH))
+        batches = ([each[part] for each in arguments] for part in torch.split(some, BATCH))
         features = torch.cat([network.sequencer(*batch) for batch in batches])
     fit_svm(network.svm, features, answers[some])
     return unseen

@@ -21,7 +21,7 @@ def train(network: Rcnn, examples: Sequence[Example], course: Course) -> Sequenc
     tiles, across = Tiles(network, examples, course), round(course.batch(MOSAIC**2) ** 0.5)
 
     def mosaic(batch: Tensor) -> Tensor:
-        grid = batch.unflatten(0, (across, across)).permute(2, 0, 3, 1, 4)
+        grid = torch.unflatten(batch, 0, (across, across)).permute(2, 0, 3, 1, 4)
         return grid.reshape(1, -1, across * TILE, across * TILE)
 
     def losses() -> Losses:

@@ -21,7 +21,7 @@ BATCH = 24
 class GiouLoss(BboxLoss):
     """ERep-YOLO's box loss: GIoU in place of CIoU."""
 
-    def forward(self, *arguments: Any) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def forward(self, *arguments: Any) -> tuple[Tensor, Tensor]:
         _, predicted, _, targets, scores, total, assigned, *_ = arguments
         chosen = assigned.nonzero(as_tuple=True)
         losses = generalized_box_iou_loss(predicted[chosen], targets[chosen])
@@ -29,14 +29,16 @@ class GiouLoss(BboxLoss):
 
 
 def train(network: Yolo, examples: Sequence[Example], course: Course) -> Sequence[Example]:
-    tiles, count, side = Tiles(network, examples, course), course.batch(BATCH), TILE * ZOOM
+    # Small tiles hold more lesions for their cost, which matters on a CPU.
+    count, span = (BATCH, TILE) if course.on_gpu else (BATCH // 2, TILE // 2)
+    tiles, side = Tiles(network, examples, course), span * ZOOM
     network.detector.args = DEFAULT_CFG  # the weights of the loss's terms
     criterion = v8DetectionLoss(network.detector)
     if isinstance(network, ERepYolo):
         criterion.bbox_loss = GiouLoss(criterion.reg_max).to(network.device)
 
     def losses() -> Losses:
-        pictures, masks = tiles.draw(count, TILE, side)
+        pictures, masks = tiles.draw(count, span, side)
         rows = torch.from_numpy(boxes_of(masks))
         boxes = box_convert(rows[:, 2:], "xyxy", "cxcywh") / side
         with mixed_precision(network.device):
