@@ -21,7 +21,7 @@ def router(tmp_path_factory):
     """A PACS that sends the node all that it receives, the node's own results included."""
     folder = tmp_path_factory.mktemp("router")
     (folder / "route.lua").write_text(ROUTE_EVERYTHING)
-    with Orthanc(folder, LuaScripts=["route.lua"], JobsHistorySize=100) as peer:
+    with Orthanc(folder, LuaScripts=["route.lua"]) as peer:
         yield peer
 
 

@@ -3,7 +3,6 @@
 import base64
 import subprocess
 import sys
-from collections import Counter
 
 import cv2
 import highdicom
@@ -29,6 +28,13 @@ def modalities(pacs, study_uid):
 
 def destinations(study):
     return sorted((each.destination, each.state) for each in study.deliveries)
+
+
+def objects_received(node):
+    lines = node.get("/metrics").text.splitlines()
+    return sum(
+        float(each.split()[-1]) for each in lines if each.startswith("retinode_objects_total")
+    )
 
 
 def verdict(medplum, patient):
@@ -97,13 +103,9 @@ def test_a_healthy_study_routed_by_orthanc_and_its_results_routed_back_give_one_
     node, visit, router, medplum
 ):
     study_uid, patient, files = visit(right=138, left=139)
+    expected = objects_received(node) + len(files) + sum(RESULTS.values())
     storescu(router.port, *files, called=router.ae_title)
-
-    def routed():
-        jobs = router.http.get("/jobs?expand").json()
-        return sum(job["Content"]["InstancesCount"] for job in jobs if job["State"] == "Success")
-
-    node.wait(lambda: routed() == len(files) + sum(RESULTS.values()), "the results to come back")
+    node.wait(lambda: objects_received(node) == expected, "the results to come back")
     study = node.finished(study_uid)
     assert (len(study.images), len(study.versions)) == (2, 1)
     assert destinations(study) == [("fhir", "sent"), ("router", "sent")]
@@ -151,7 +153,7 @@ def test_hl7_follows_a_report_from_preliminary_to_withdrawn(node, visit, hl7):
         node.reviews.sign(study.id, study.revision, "Dr Vega", corrections)
         study = node.finished(study_uid)
     node.reviews.withdraw(study.id, study.revision, "Dr Vega", "Wrong patient")
-    assert Counter(destinations(node.finished(study_uid)))["hl7", "sent"] == 4
+    assert destinations(node.finished(study_uid)).count(("hl7", "sent")) == 4
 
     messages = [parse_message(each, find_groups=False) for each in hl7.messages]
     statuses = [(each.obr.obr_25.value, each.obx.obx_11.value) for each in messages]
