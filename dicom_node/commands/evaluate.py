@@ -66,7 +66,7 @@ def evaluate(
     ] = False,
 ) -> None:
     """Measure the model on labelled photographs, such as your own patients'."""
-    from inference.manifest import WeightsError, read_manifest
+    from inference.manifest import read_manifest
     from inference.options import Options
     from inference.training.evaluation import Checks, Evaluator, as_json, select
     from inference.training.evaluation_page import page
@@ -102,7 +102,7 @@ def evaluate(
         for path, text in files.items():
             path.write_text(text, encoding="utf-8")
             typer.echo(f"Wrote {path}")
-    except (ValueError, OSError, WeightsError) as error:
+    except (ValueError, OSError, RuntimeError) as error:  # labels, files, weights or the device
         fail(str(error))
 
 

@@ -166,6 +166,7 @@ def test_an_engine_is_scored_on_its_own_classes_only(sets, data, tmp_path):
         ("clinic", ["--sensitivity", "95"], "0.95"),
         ("clinic", ["--threshold", "50"], "threshold"),
         ("clinic", ["--engine", "none"], "hough"),
+        ("clinic", ["--device", "cuda:99"], "'cuda:99' is not available"),
     ],
 )
 def test_a_mistake_is_explained_and_nothing_is_written(data, tmp_path, folder, options, message):
