@@ -18,14 +18,12 @@ import numpy as np
 from sqlalchemy import func, select
 
 from benchmarks import load
-from dicom_node.intake.header import read_header
 from dicom_node.intake.receive import Intake
-from dicom_node.store.tables import AuditEvent
-from dicom_node.study.objects import build_for_photograph
+from dicom_node.store.tables import AuditEvent, Corrections
+from dicom_node.study.objects import build_for_photograph, source_of
 from dicom_node.worker import Worker
 from inference.findings import Eye
 from inference.options import Options
-from structured_reports.report import Source
 from tests.peers.dicom_tools import storescu
 from tests.peers.medplum import Medplum
 from tests.peers.orthanc import Orthanc
@@ -78,13 +76,11 @@ def sustained(node, warm_up, studies):
 def plant_lesions(node, study_id):
     """1,500 in each photograph of the right eye, with the objects that analysis would build."""
     with node.store.changing(study_id) as (_, study):
-        photos = [photo for photo in study.photos if photo.findings.eye is Eye.RIGHT]
+        photos = {photo: photo.image for photo in study.photos if photo.findings.eye is Eye.RIGHT}
         for photo in photos:
             photo.findings = replace(photo.findings, lesions=scattered(1500, photo.findings.size))
-    for photo in photos:
-        header = read_header(node.store.path(photo.image.path))
-        source = Source(header, photo.frame, photo.findings, photo.algorithm, photo.analysed_at)
-        build_for_photograph(node.store, source, photo.image)
+    for photo, image in photos.items():
+        build_for_photograph(node.store, source_of(node.store, image, photo, Corrections()), image)
 
 
 def latency(node, uid, paths, crowded):

@@ -23,6 +23,7 @@ from dicom_node.settings import Role, Settings, SettingsError
 from dicom_node.store import backlog
 from dicom_node.store.database import Store
 from dicom_node.study.photographs import Model
+from dicom_node.study.sending import Sender
 from dicom_node.sweep import Sweep
 from dicom_node.worklist.app import create_app
 
@@ -102,9 +103,8 @@ class Service:
         )
         for destination in destinations.values():
             self._parts.callback(destination.close)
-        sweep = Sweep(
-            self.store, settings, workflow.define(self.store, settings, model, destinations)
-        )
+        senders = {name: Sender(self.store, settings, each) for name, each in destinations.items()}
+        sweep = Sweep(self.store, settings, workflow.define(self.store, settings, model, senders))
         self._parts.callback(sweep.stop)
         sweep.start()
         self._checks["jobs"] = lambda: sweep.running

@@ -12,7 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 import structlog
-from dbos import DBOS, DBOSConfig, SetEnqueueOptions
+from dbos import DBOS, DBOSConfig, SetEnqueueOptions, WorkflowStatus
 
 from dicom_node import workflow
 from dicom_node.settings import Role, Settings
@@ -111,21 +111,33 @@ class Sweep:
                 (queue, [row for due in queue.due for row in connection.execute(due, horizon)])
                 for queue in self._queues
             ]
-        moment, active = now(), None
-        for queue, rows in work:
-            if due := {study: yields for study, at, yields in rows if at <= moment}:
-                active = _active_jobs() if active is None else active
-                for study, yields in due.items():
-                    _enqueue(queue, study, yields, active)
-                DBOS.wake_queue(queue.name)
+        moment = now()
+        times = [(at - moment).total_seconds() for _, rows in work for _, at, _ in rows]
+        busy = any(seconds <= 0 for seconds in times)
+        if busy:
+            jobs = DBOS.list_workflows(status=ACTIVE, load_input=False, load_output=False)
+            for queue, rows in work:
+                due = {study: yields for study, at, yields in rows if at <= moment}
+                self._fill(queue, due, [job for job in jobs if job.queue_name == queue.name])
 
-        coming = [
-            (at - now()).total_seconds() for _, rows in work for _, at, _ in rows if at > moment
-        ]
-        pause = min([self._pause if active is not None else IDLE_SECONDS, *coming])
-        woken = self._store.changed.wait(max(pause, 0))
+        pause = min([self._pause if busy else IDLE_SECONDS, *(each for each in times if each > 0)])
+        woken = self._store.changed.wait(pause)
         self._pause = BUSY_SECONDS if woken else min(self._pause * 3, IDLE_SECONDS)
-        return 0.005
+        return 0.01
+
+    def _fill(self, queue: Queue, due: dict[int, bool], jobs: list[WorkflowStatus]) -> None:
+        """DBOS admits one job of a name at a time, whichever node asks."""
+        names = {f"{workflow.VERSION}/{study}": study for study in due}
+        for job in jobs:
+            names.pop(job.deduplication_id or "", None)
+        for name, study in names.items():
+            with SetEnqueueOptions(
+                deduplication_id=name, duplication_policy="return-existing", priority=1 + due[study]
+            ):
+                DBOS.enqueue_workflow(queue.name, queue.job, study, *queue.arguments)
+        ours = sum(job.status == "PENDING" and job.executor_id == self.node for job in jobs)
+        if ours < queue.at_once and (names or any(job.status == "ENQUEUED" for job in jobs)):
+            DBOS.wake_queue(queue.name)
 
     def _watch_nodes(self) -> float:
         """DBOS resumes a node's jobs only when that node returns, so the others take them over."""
@@ -180,28 +192,14 @@ def _queues(settings: Settings, workflows: workflow.Workflows) -> list[Queue]:
         either = studies(Study.publish_at), studies(Study.settle_at)
         queues.append(Queue("reports", 2, either, workflows.report))
         for name in (destination.name for destination in settings.destinations):
+            yields = Study.backfill | (Delivery.attempts > 0)
             query = (
-                sa.select(Delivery.study_id, Delivery.due_at, Study.backfill)
+                sa.select(Delivery.study_id, Delivery.due_at, yields)
                 .join(Study)
                 .where(Delivery.destination == name, Delivery.due_at <= horizon)
-                .order_by(Delivery.due_at)
+                .order_by(yields, Delivery.due_at)
                 .limit(WINDOW)
             )
             queue = f"delivery-{files.digest(name)[:12]}"
             queues.append(Queue(queue, SENDERS, (query,), workflows.deliver, (name,)))
     return queues
-
-
-def _active_jobs() -> set[str | None]:
-    jobs = DBOS.list_workflows(status=ACTIVE, load_input=False, load_output=False)
-    return {job.deduplication_id for job in jobs}
-
-
-def _enqueue(queue: Queue, study: int, yields: bool, active: set[str | None]) -> None:
-    """DBOS admits one job of a name at a time, whichever node asks."""
-    name = f"{workflow.VERSION}/{queue.name}/{study}"
-    if name not in active:
-        with SetEnqueueOptions(
-            deduplication_id=name, duplication_policy="return-existing", priority=1 + yields
-        ):
-            DBOS.enqueue_workflow(queue.name, queue.job, study, *queue.arguments)

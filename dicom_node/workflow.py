@@ -14,12 +14,12 @@ from dataclasses import dataclass
 
 from dbos import DBOS
 
-from dicom_node.delivery.destination import Destination
 from dicom_node.settings import Settings
 from dicom_node.store.database import Store
-from dicom_node.study import photographs, reporting, sending
+from dicom_node.study import photographs, reporting
 from dicom_node.study.faults import postponed_on_failure
 from dicom_node.study.photographs import Model
+from dicom_node.study.sending import Sender
 
 VERSION = "1"
 """Change it with the sequence of steps. The sweep starts an older version's work afresh."""
@@ -33,7 +33,7 @@ class Workflows:
 
 
 def define(
-    store: Store, settings: Settings, model: Model | None, destinations: Mapping[str, Destination]
+    store: Store, settings: Settings, model: Model | None, senders: Mapping[str, Sender]
 ) -> Workflows:
     @DBOS.workflow(name="analyse")
     def analyse(study: int) -> None:
@@ -48,7 +48,7 @@ def define(
 
     @DBOS.workflow(name="deliver")
     def deliver(study: int, destination: str) -> None:
-        DBOS.run_step(None, sending.send, store, settings, destinations[destination], study)
+        DBOS.run_step(None, senders[destination].send, study)
         store.changed.set()
 
     return Workflows(analyse, report, deliver)

@@ -26,6 +26,7 @@ PROCEDURE_SEQUENCES = (
     "RequestAttributesSequence",
     "PerformedProtocolCodeSequence",
 )
+LONGEST_ID = 500  # DICOM allows 64 for each; PostgreSQL cannot index much more than this
 
 log = structlog.get_logger()
 
@@ -54,6 +55,8 @@ class Intake:
         if not self._is_wanted(header, None if backfill else caller):
             return False
         image = _image(path, header, caller)
+        if len(image.patient_id + image.issuer) > LONGEST_ID:
+            raise Refused(f"the patient ID and its issuer exceed {LONGEST_ID} characters")
         files.sync(path)  # the slow part, so before the lock
 
         with self._store.writing() as session:
@@ -73,9 +76,8 @@ class Intake:
                     identity.name_study_after(study, image)
                 study.analyse_at, study.settle_at = study.analyse_at or now(), None
                 study.purged_at = None
-                study.revision += 1
-                if study.delivery_state:
-                    outbox.schedule(study)
+                if study.state:
+                    state.reassess(session, study, self._settings)
             if study.local and deliver:
                 self._stop_keeping_local(study)
             study.backfill = study.backfill and backfill

@@ -12,4 +12,5 @@ def record(
     session: Session, actor: str, action: str, study_id: int | None = None, detail: str = ""
 ) -> None:
     """Commits with the change that it describes, or not at all."""
+    detail = detail.replace("\0", "")  # PostgreSQL stores no NUL
     session.add(AuditEvent(actor=actor, action=action, study_id=study_id, detail=detail))

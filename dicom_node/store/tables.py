@@ -189,6 +189,10 @@ class Study(NamesPatient, Base):
         return [photo for image in self.included for photo in image.current_photos]
 
     @property
+    def waiting(self) -> bool:
+        return not all(image.analysed for image in self.included)
+
+    @property
     def latest(self) -> "Version | None":
         return self.versions[-1] if self.versions else None
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from inference.grading import without_lesions
-
 from dicom_node.store.tables import Corrections, Photo, Priority, Study, Version
 from inference.findings import (
     REFERABLE_GRADE,
@@ -17,9 +15,11 @@ from inference.findings import (
     StudyFindings,
     Urgency,
 )
+from inference.grading import without_lesions
 from inference.rollup import Advice, roll_up
 
 _OVERFLOW = PhotoFindings(Status.FAILED, "the study has more images than the limit")
+_WAITING = PhotoFindings(Status.FAILED, "it has yet to be analysed")
 
 
 def corrected(photo: Photo, corrections: Corrections) -> PhotoFindings:
@@ -29,7 +29,7 @@ def corrected(photo: Photo, corrections: Corrections) -> PhotoFindings:
 
 def findings_of(study: Study, advice: Advice, corrections: Corrections) -> StudyFindings:
     photos = [corrected(photo, corrections) for photo in study.photos]
-    photos += [_OVERFLOW] * study.overflowed
+    photos += [_OVERFLOW] * study.overflowed + [_WAITING] * study.waiting
     return roll_up(photos, advice, corrections.readings, corrections.other_finding)
 
 
@@ -44,7 +44,8 @@ def has_changed(study: Study, findings: StudyFindings) -> bool:
     latest, present = study.latest, _counted(study.photos)
     if latest is None or latest.withdrawn:
         return bool(present)
-    return present != _counted(photos_of(latest)) or findings.result is not latest.findings.result
+    other_result = findings.result is not latest.findings.result and not study.waiting
+    return other_result or present != _counted(photos_of(latest))
 
 
 def standing_corrections(study: Study) -> Corrections:

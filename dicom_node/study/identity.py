@@ -41,7 +41,8 @@ def particulars(header: Dataset) -> dict[str, str]:
 def name_study_after(study: Study, image: Image) -> None:
     for column in (*_KEYWORDS, "camera"):
         setattr(study, column, getattr(image, column))
-    study.search_text = searchable(f"{image.patient_name} {image.patient_id} {image.accession}")
+    words = f"{image.patient_id} {image.accession} {image.patient_name}"
+    study.search_text = searchable(words)[:400]  # it is indexed
 
 
 def same_patient(one: NamesPatient, other: NamesPatient) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from pydicom import Dataset, dcmread
@@ -13,7 +13,7 @@ from dicom_node.intake.instance import read_picture
 from dicom_node.settings import Settings
 from dicom_node.store import files
 from dicom_node.store.database import Store
-from dicom_node.store.tables import Image, Version
+from dicom_node.store.tables import Corrections, Image, Photo, Version
 from dicom_node.study.findings import corrected, photos_of
 from structured_reports import fhir, overlay, pdf, segmentation
 from structured_reports.composite import encode
@@ -24,21 +24,24 @@ Files = dict[str, list[str]]
 """For each `ObjectKind`, paths within the data folder."""
 
 
+_header = lru_cache(maxsize=256)(read_header)  # a stored image's header never changes
+
+
+def source_of(store: Store, image: Image, photo: Photo, corrections: Corrections) -> Source:
+    return Source(
+        _header(store.path(image.path)),
+        photo.frame,
+        corrected(photo, corrections),
+        photo.algorithm,
+        photo.analysed_at,
+        len(corrections.rejected.get(photo.id, ())),
+    )
+
+
 def report_of(store: Store, settings: Settings, version: Version) -> Report:
     """Needs the version's session open."""
     corrections, photos = version.corrections, photos_of(version)
-    headers = {path: read_header(store.path(path)) for path in {p.image.path for p in photos}}
-    sources = tuple(
-        Source(
-            headers[photo.image.path],
-            photo.frame,
-            corrected(photo, corrections),
-            photo.algorithm,
-            photo.analysed_at,
-            len(corrections.rejected.get(photo.id, ())),
-        )
-        for photo in photos
-    )
+    sources = tuple(source_of(store, photo.image, photo, corrections) for photo in photos)
     review = None
     if version.clinician is not None:
         review = Review(

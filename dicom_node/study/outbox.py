@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from dicom_node.delivery.settings import DestinationSettings, Release
 from dicom_node.store.columns import now
-from dicom_node.store.tables import Delivery, DeliveryState, Study, Version
+from dicom_node.store.tables import Delivery, DeliveryState, Priority, Study, Version
 
 OPEN = (DeliveryState.PENDING, DeliveryState.RETRYING)
 STOPPED = (DeliveryState.REFUSED, DeliveryState.HELD)
@@ -24,8 +24,9 @@ def address(version: Version, destinations: Iterable[DestinationSettings]) -> No
 
 
 def schedule(study: Study) -> None:
-    """Make each destination's oldest open delivery due, unless a newer version is on its way."""
+    """Make each destination's oldest open delivery due, unless that version is in doubt."""
     in_doubt = bool(study.hold or study.analyse_at or study.settle_at)
+    in_doubt |= study.priority == Priority.WORSE_SINCE_SIGNING
     taken: set[str] = set()
     for delivery in study.deliveries:
         version, due = delivery.version, False

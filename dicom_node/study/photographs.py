@@ -7,19 +7,17 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dicom_node import metrics
-from dicom_node.intake.header import read_header
 from dicom_node.intake.instance import look_alike
 from dicom_node.settings import Settings, SettingsError
 from dicom_node.store import audit
 from dicom_node.store.columns import now
 from dicom_node.store.database import Store
-from dicom_node.store.tables import Exclusion, Image, Photo, Study
+from dicom_node.store.tables import Corrections, Exclusion, Image, Photo, Study
 from dicom_node.study import identity, objects, state
 from dicom_node.worker import Worker, WorkerError
 from inference.findings import Status
 from inference.manifest import WeightsError, read_manifest
 from inference.options import Options
-from structured_reports.report import Source
 
 BATCH = 16
 
@@ -118,10 +116,7 @@ def _build_early(store: Store, image: Image, photos: Sequence[Photo]) -> None:
     try:
         for photo in photos:
             if photo.status is Status.GRADED:
-                header = read_header(store.path(image.path))
-                source = Source(
-                    header, photo.frame, photo.findings, photo.algorithm, photo.analysed_at
-                )
+                source = objects.source_of(store, image, photo, Corrections())
                 objects.build_for_photograph(store, source, image)
     except Exception:
         log.exception("a photograph's objects were not built", study=image.study_id)

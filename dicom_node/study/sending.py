@@ -1,5 +1,6 @@
 """Send a study's next version to one destination, and record what came of it."""
 
+import time
 from functools import partial
 
 import structlog
@@ -20,16 +21,33 @@ from dicom_node.store.database import Store
 from dicom_node.store.tables import Delivery, DeliveryState
 from dicom_node.study import objects, outbox
 
+FAILURES_BEFORE_SLOWING = 50
+
 log = structlog.get_logger()
 
 
-def send(store: Store, settings: Settings, destination: Destination, study_id: int) -> None:
+class Sender:
+    """Slows down while every attempt fails, so that a dead destination's backlog costs little."""
+
+    def __init__(self, store: Store, settings: Settings, destination: Destination) -> None:
+        self._send = partial(_send, store, settings, destination)
+        self._failures = 0
+
+    def send(self, study_id: int) -> None:
+        self._failures = self._failures + 1 if self._send(study_id) else 0
+        if self._failures > FAILURES_BEFORE_SLOWING:
+            time.sleep(1)
+
+
+def _send(
+    store: Store, settings: Settings, destination: Destination, study_id: int
+) -> DeliveryError | None:
     name = destination.settings.name
     with store.changing(study_id) as (_, study):
         due = (d for d in study.deliveries if d.due_at and d.due_at <= now())
         delivery = next((each for each in due if each.destination == name), None)
         if delivery is None:
-            return
+            return None
         tried_before, delivery.tried_at = delivery.tried_at, now()
 
     error = _attempt(store, settings, destination, delivery.id)
@@ -60,6 +78,7 @@ def send(store: Store, settings: Settings, destination: Destination, study_id: i
         log.warning("report not delivered", **where, state=delivery.state.value, cause=str(error))
     else:
         log.info("report delivered", **where)
+    return error
 
 
 def _attempt(

@@ -41,9 +41,8 @@ def reassess(session: Session, study: Study, settings: Settings) -> list[identit
     study.state = _state(study, changed)
     _summarise(study, findings, findings_of(study, settings.advice.table, Corrections()))
 
-    waiting = not all(image.analysed for image in study.included)
-    study.analyse_at = (study.analyse_at or now()) if waiting else None
-    to_report = changed and not waiting and study.state in (None, StudyState.UNSIGNED)
+    study.analyse_at = (study.analyse_at or now()) if study.waiting else None
+    to_report = changed and not study.waiting and study.state in (None, StudyState.UNSIGNED)
     study.settle_at = _settling_time(study, findings, settings) if to_report else None
     if not (study.analyse_at or study.publish_at):
         study.failures, study.fault = 0, None

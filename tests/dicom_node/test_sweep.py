@@ -15,6 +15,10 @@ from tests.running_node import RunningNode
 BUSY = text(
     "SELECT count(*) FROM dbos.workflow_status WHERE status = 'PENDING' AND executor_id ~ :n"
 )
+DROP_CONNECTIONS = text(
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+    " WHERE datname = current_database() AND pid <> pg_backend_pid()"
+)
 
 
 def test_three_nodes_share_the_work_and_outlive_one(tmp_path, postgres_url, orthanc, medplum):
@@ -57,6 +61,8 @@ def test_three_nodes_share_the_work_and_outlive_one(tmp_path, postgres_url, orth
         assert [fault for each in visits for fault in audit(front, orthanc, medplum, *each)] == []
         assert "taking over" in survivor.log
 
+        with front.store.reading() as session:  # as a restart of the database would
+            session.execute(DROP_CONNECTIONS)
         study = front.study(rights[0].StudyInstanceUID)
         front.reviews.sign(study.id, study.revision, "Dr Vega", study.latest.corrections)
         front.finished(study.uid)

@@ -3,6 +3,7 @@
 import secrets
 from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydicom import uid
 
@@ -19,8 +20,9 @@ class Clinic:
     node: RunningNode
     orthanc: Orthanc
     medplum: Medplum
-    archive: FaultyPacs  # gets signed reports only
+    archive: FaultyPacs  # gets signed reports only, and takes only Implicit VR
     gateway: Gateway  # before the EHR
+    device: Path  # while this file exists, its text says how the network fails
 
     def patient(self, born="1958-04-12"):
         """The ID of a new patient, whom the EHR knows."""

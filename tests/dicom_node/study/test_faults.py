@@ -45,9 +45,11 @@ def test_an_image_that_awaits_analysis_keeps_its_study_from_being_cleared(clinic
         assert node.send([later(visit, "diseased", "R")]) == [0x0000]
         study = node.study(study.uid)
         assert [study.settle_at, *(each.due_at for each in study.deliveries)] == [None] * 7
+        assert study.result == "incomplete"
         with pytest.raises(NotAllowed, match="still being analysed"):
             clinic.sign(study, comment="seen")
-    assert node.finished(study.uid).result == "refer"
+    study = node.finished(study.uid)
+    assert (study.result, {each.due_at for each in study.deliveries}) == ("refer", {None})
 
 
 def test_a_quiet_study_is_not_reported_without_its_last_image(clinic):
@@ -75,3 +77,24 @@ def test_pulled_studies_yield_to_live_work(clinic):
         node.finished(each.StudyInstanceUID).photos[0].analysed_at for each in live + pulled
     ]
     assert analysed[0] < max(analysed[1:])
+
+
+def test_a_file_that_crashes_the_decoder_fails_alone(clinic):
+    visit = clinic.visit()
+    poison = later(visit, "healthy", "R", ImageComments="CRASH THE DECODER")
+    study = clinic.node.process([poison, *visit])
+    assert [photo.status for photo in study.photos] == ["failed", "graded", "graded"]
+    assert history(study) == [("preliminary", "incomplete")]
+    assert "the decoder crashed" in study.latest.findings.reason
+
+
+def test_running_out_of_gpu_memory_is_shown_and_is_no_result(clinic):
+    node, visit = clinic.node, clinic.visit()
+    uid = visit[0].StudyInstanceUID
+    clinic.device.write_text("out of memory")
+    node.send(visit)
+    assert "out of memory" in node.wait(lambda: node.study(uid).fault)
+    assert node.study(uid).photos == []
+    clinic.device.unlink()
+    study = node.finished(uid)
+    assert (history(study), study.fault) == ([("preliminary", "no_refer")], None)

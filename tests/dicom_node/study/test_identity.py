@@ -135,3 +135,8 @@ def test_the_same_pixels_under_all_new_uids_are_flagged_and_can_be_confirmed(cli
 
     assert confirm(clinic, right).twin_id is None
     assert history(clinic.node.finished(wrong.uid)) == [CLEARED, WITHDRAWN]
+
+
+def test_an_empty_patient_id_reaches_the_pacs_and_is_held_at_the_ehr(clinic):
+    study = clinic.node.process(clinic.visit(PatientID=""))
+    assert (deliveries(study, "orthanc"), deliveries(study, "fhir")) == (["sent"], ["held"])

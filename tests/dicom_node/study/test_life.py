@@ -112,3 +112,12 @@ def test_the_data_folder_is_private_and_no_uid_becomes_a_path(clinic):
     assert not list(data.parent.parent.rglob("*outside*"))
     kept = [path for path in (data, *data.rglob("*")) if path.suffix != ".part"]
     assert not [path for path in kept if stat.S_IMODE(path.stat().st_mode) & 0o077]
+
+
+def test_each_frame_of_a_multi_frame_image_counts(clinic):
+    right, left = clinic.visit()
+    right.NumberOfFrames = 2
+    right.PixelData = encapsulate([picture("healthy", "R"), picture("diseased", "R")])
+    study = clinic.node.process([right, left])
+    assert [photo.findings.referable for photo in study.photos] == [False, True, False]
+    assert len(clinic.orthanc.find(study.uid, Modality="SEG")) == 3
