@@ -21,6 +21,7 @@ from inference.training.worst_cases import Case
 
 TRAINING_SPLIT = "train"
 EVERY_SPLIT = "all"
+ENOUGH_REFERABLE = 50  # to trust a threshold: its sensitivity is then known to about 10 points
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,11 +212,16 @@ def _warnings(
         )
     if all(outcome.true_grade is None for outcome in outcomes):
         warnings.append("No row has a dr_grade, so sensitivity and specificity are not measured.")
-    referable = any(outcome.true_grade in screening_measures.REFERABLE for outcome in outcomes)
+    referable = sum(outcome.true_grade in screening_measures.REFERABLE for outcome in outcomes)
     if referable and threshold is None:
         warnings.append(
             f"No threshold gives {sensitivity * 100:g}% sensitivity: "
             "too many referable photographs are ungradable. Ask for less with --sensitivity."
+        )
+    elif 0 < referable < ENOUGH_REFERABLE:
+        warnings.append(
+            f"Referable photographs: {referable}. Do not adopt the suggested threshold "
+            f"until it rests on at least {ENOUGH_REFERABLE}."
         )
     return warnings
 

@@ -156,7 +156,8 @@ def roc_and_precision_recall(truth: Sequence[bool], scores: Sequence[float]) -> 
 
 def precision_recall(hits: NDArray[Any], alarms: NDArray[Any]) -> Curve:
     precision = hits / np.maximum(hits + alarms, 1)
-    return list(zip((hits / hits[-1]).tolist(), precision.tolist(), strict=True))
+    points = zip((hits / hits[-1]).tolist(), precision.tolist(), strict=True)
+    return [(0.0, float(precision[0])), *points]
 
 
 def threshold_for(sensitivity: float, scores: Sequence[float | None]) -> float | None:

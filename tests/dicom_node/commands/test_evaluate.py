@@ -103,6 +103,7 @@ def test_the_eye_is_told_from_anatomy_and_not_from_the_header(sets):
 
 
 def test_the_suggested_threshold_gives_the_wanted_sensitivity(sets, data, tmp_path):
+    assert "Referable photographs: 3. Do not adopt" in sets["clinic"]["warnings"][-1]
     threshold = sets["clinic"]["suggested_threshold"]
     again = results(data / "clinic", tmp_path, "--threshold", threshold)
     assert again["threshold"] == threshold

@@ -27,7 +27,7 @@ def test_curves_match_scikit_learn(cases):
     alarms, hits, _ = reference.roc_curve(truth, scores, drop_intermediate=False)
     precision, recall, _ = reference.precision_recall_curve(truth, scores)
     assert np.allclose(roc, np.c_[alarms, hits])
-    assert np.allclose(precision_recall, np.c_[recall, precision][-2::-1])
+    assert np.allclose(precision_recall[1:], np.c_[recall, precision][-2::-1])
 
 
 def test_detection_precision_counts_lesions_never_found(cases):
