@@ -19,7 +19,7 @@ class _Look:
     softness: float  # of its edge, in pixels
 
 
-MICROANEURYSM = _Look((0.89, 0.60, 0.66), (2.0, 3.2), lobes=1, softness=1.0)
+MICROANEURYSM = _Look((0.84, 0.50, 0.60), (2.8, 4.2), lobes=1, softness=1.4)
 HAEMORRHAGE = _Look((0.84, 0.54, 0.62), (5.0, 11.0), lobes=5, softness=2.2)
 HARD_EXUDATE = _Look((1.16, 1.85, 1.25), (1.8, 4.5), lobes=4, softness=0.9)
 COTTON_WOOL_SPOT = _Look((1.08, 1.50, 1.62), (10.0, 14.0), lobes=7, softness=5.0)
