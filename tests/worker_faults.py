@@ -1,7 +1,8 @@
 """Faults for the worker's process, which is otherwise the real one.
 
-A file whose name holds `crash` or `hang` does that to the decoder. While the file `device` exists
-in the returned folder, its text says how the network fails. `batches` lists each batch's size.
+A file whose name holds `crash` or `hang` does that to the decoder; one that contains the words
+CRASH THE DECODER crashes it too. While the file `device` exists in the returned folder, its text
+says how the network fails. `batches` lists each batch's size.
 """
 
 import os
@@ -18,7 +19,7 @@ if "dicom_node.analysis" in sys.orig_argv:
     read, analyze = instance.read_photographs, Analyzer.analyze
 
     def faulty_read(path):
-        if "crash" in path.name:
+        if "crash" in path.name or b"CRASH THE DECODER" in path.read_bytes():
             os.kill(os.getpid(), signal.SIGKILL)
         if "hang" in path.name:
             threading.Event().wait()

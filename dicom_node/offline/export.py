@@ -30,15 +30,14 @@ def export(
 ) -> Path | None:
     """The study's folder, or None if it has nothing to report. It replaces an earlier run's."""
     folder, now = out / study.uid, datetime.now(UTC)
-    for kind in _KINDS:
-        for stale in folder.glob(f"{kind}-2.25.*.dcm"):
-            stale.unlink()
-    (folder / "fhir.json").unlink(missing_ok=True)
     files = [file for file in study.files if _is_reported(file)]
     if study.held or not files:
         return None
 
     folder.mkdir(parents=True, exist_ok=True)
+    for kind in _KINDS:
+        for stale in folder.glob(f"{kind}-2.25.*.dcm"):
+            stale.unlink()
     sources: dict[tuple[str, int], Source] = {}
     for file in files:
         header = file.header or _wrapped(file, study.uid, folder)

@@ -73,7 +73,7 @@ def _photos(file: File) -> Iterator[dict[str, Any]]:
 
 
 def _engine(reading: SecondReading) -> dict[str, Any]:
-    return {**asdict(reading.algorithm), "lesions": reading.kinds}
+    return {**asdict(reading.algorithm), "lesions": reading.kinds, "remark": reading.remark}
 
 
 def _point(point: Point | None) -> list[int] | None:

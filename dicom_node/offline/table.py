@@ -72,8 +72,9 @@ class Table:
                 yield Text(name)
                 name = ""
             yield Text(self._row(name, photo.eye or "-", self._findings(photo)))
-            for flag in photo.flags if photo.status is Status.GRADED else ():
-                yield Text(self._row("", "", flag.text), "dim")
+            notes = [flag.text for flag in photo.flags if photo.status is Status.GRADED]
+            notes += [f"* {each.remark}" for each in photo.second_readings if each.remark]
+            yield from (Text(self._row("", "", note), "dim") for note in notes)
 
     def _findings(self, photo: PhotoFindings) -> str:
         if photo.dr_grade is None:
