@@ -127,6 +127,21 @@ def test_a_reader_corrects_by_keyboard_and_later_amends(node, station, orthanc, 
     assert download.value.suggested_filename == f"retinode-{study.id}-v3.pdf"
 
 
+def test_grade_0_rejects_every_mark_and_a_slip_of_the_finger_loses_nothing(node, station, patient):
+    study = node.process(
+        cameras.study([picture("diseased", "R")], [picture("healthy", "L")], **patient)
+    )
+    page = station("rita", f"/studies/{study.id}")
+    headline = page.locator("#outcome h2")
+    for key, result in [("", "Refer: urgent"), ("0", "No referable"), ("2", "Refer: urgent")]:
+        press(page, *key)
+        expect(headline).to_contain_text(result)
+    press(page, "0")
+    assert sign(page).ok
+    signed = node.finished(study.uid).latest.findings
+    assert (signed.result, sum(signed.eyes["R"].counts.values())) == ("no_refer", 0)
+
+
 def test_a_late_photograph_must_be_seen_before_signing(node, station, patient):
     *early, late = cameras.study(
         [picture("healthy", "R")], [picture("healthy", "L"), picture("diseased", "L")], **patient
@@ -165,6 +180,8 @@ def test_the_next_study_is_preloaded_and_a_key_struck_twice_does_not_sign_it(
     expect(page.locator(".earlier")).to_contain_text("worse")
     expect(page.locator(f"{RIGHT} [data-count=hard_exudate] small")).to_contain_text("+")
 
+    press(page, "e")
+    expect(page.locator(LEFT)).to_be_hidden()
     # The second stroke comes at the very moment when the next study shows.
     page.evaluate(
         """new MutationObserver(() => document.querySelector("#sign").click())
@@ -173,6 +190,7 @@ def test_the_next_study_is_preloaded_and_a_key_struck_twice_does_not_sign_it(
     assert sign(page).ok
     expect(page).to_have_url(f"{node.url}/studies/{older.id}")
     expect(page.locator("#sign")).to_be_enabled()
+    expect(page.locator(LEFT)).to_be_visible()
     assert [node.study(each.uid).latest.signed for each in (newer, older)] == [True, False]
 
 

@@ -2,10 +2,17 @@
 
 import { api } from "./api.js";
 
+/** An eye of grade 0 or 1 has no exudate, and in an ungradable one it cannot be ruled out. */
+function riskAt(grade, risk) {
+  if (grade === null) return risk || null;
+  return grade < 2 && risk ? 0 : risk;
+}
+
 export class Draft {
   edited = false;
   stale = false;
   #latest = 0;
+  #risks = {}; // each eye's DME risk before a grade overruled it, so that a slip can be undone
 
   constructor(study, onChange) {
     Object.assign(this, { study, onChange, outcome: study.outcome });
@@ -13,7 +20,8 @@ export class Draft {
   }
 
   get body() {
-    return { ...this.review, revision: this.study.revision };
+    const rejected = this.study.photographs.map((each) => [each.id, this.rejectedIn(each)]);
+    return { ...this.review, rejected: Object.fromEntries(rejected), revision: this.study.revision };
   }
 
   eye(eye) {
@@ -28,23 +36,29 @@ export class Draft {
     return eye in this.review.readings || this.#photographsOf(eye).some((each) => this.rejectedIn(each).length);
   }
 
+  /** Those that the reader rejected, and those that their grade rules out. */
   rejectedIn(photograph) {
-    return this.review.rejected[photograph.id] ?? [];
+    const chosen = new Set(this.review.rejected[photograph.id]);
+    return [...photograph.lesions.keys()].filter((index) => chosen.has(index) || this.rulesOut(photograph, index));
+  }
+
+  /** Grade 0 means no lesion, and grade 1 microaneurysms only. */
+  rulesOut({ eye, lesions }, index) {
+    const grade = this.review.readings[eye]?.dr_grade;
+    return grade === 0 || (grade === 1 && lesions[index].kind !== "microaneurysm");
   }
 
   read(eye, field, value) {
     if (!this.canRead(eye) || this.eye(eye)[field] === value) return;
     const { dr_grade, dme_risk } = { ...this.eye(eye), [field]: value };
-    const reading = { dr_grade, dme_risk };
-    if (dr_grade === null && dme_risk === 0) reading.dme_risk = null;
-    // An eye with no referable retinopathy has no exudate; the model's must not keep it referred.
-    if (field === "dr_grade" && [0, 1].includes(value) && dme_risk) reading.dme_risk = 0;
-    this.review.readings[eye] = reading;
+    if (field === "dme_risk" || !(eye in this.#risks)) this.#risks[eye] = dme_risk;
+    const risk = field === "dme_risk" ? value : riskAt(dr_grade, this.#risks[eye]);
+    this.review.readings[eye] = { dr_grade, dme_risk: risk };
     this.#changed();
   }
 
   toggle(photograph, index) {
-    const rejected = this.rejectedIn(photograph);
+    const rejected = this.review.rejected[photograph.id] ?? [];
     this.review.rejected[photograph.id] = rejected.includes(index)
       ? rejected.filter((each) => each !== index)
       : [...rejected, index];
@@ -53,6 +67,7 @@ export class Draft {
 
   forget(eye) {
     delete this.review.readings[eye];
+    delete this.#risks[eye];
     for (const { id } of this.#photographsOf(eye)) delete this.review.rejected[id];
     this.#changed();
   }

@@ -77,7 +77,7 @@ async function move(step) {
 
 function draw() {
   for (const tab of findAll("[data-show]")) press(tab, tab.dataset.show === query.show);
-  fill(find("#to-read"), words.count(page.to_read));
+  for (const figure of findAll(".to-read")) fill(figure, words.count(page.to_read));
   fill(find("#held"), page.held > 0 && words.count(page.held));
   fill(find("#urgent"), `${words.count(page.urgent)} urgent unsigned`).hidden = !page.urgent;
   document.title = `${page.urgent ? `(${page.urgent} urgent) ` : ""}Retinode`;

@@ -25,7 +25,7 @@ export function drawMarks(context, scale, photograph, { shown, rejected, current
     const kept = new Path2D();
     photograph.lesions.forEach((lesion, index) => {
       if (lesion.kind !== kind || !inView(lesion)) return;
-      if (rejected.includes(index)) cross(struck, centre(lesion), 4 * pixel);
+      if (rejected.has(index)) cross(struck, centre(lesion), 4 * pixel);
       else if (index !== current) trace(kept, lesion, pixel);
     });
     if (SHAPED.includes(kind)) stroke(context, kept, colourOf(kind), LINE * pixel);
@@ -35,7 +35,7 @@ export function drawMarks(context, scale, photograph, { shown, rejected, current
   if (shown.landmarks) drawLandmarks(context, pixel, photograph);
   const lesion = photograph.lesions[current];
   if (lesion) {
-    const colour = rejected.includes(current) ? LANDMARK : colourOf(lesion.kind);
+    const colour = rejected.has(current) ? LANDMARK : colourOf(lesion.kind);
     stroke(context, brackets(lesion, pixel), colour, 2 * pixel);
   }
 }

@@ -17,7 +17,7 @@ export class Pane {
     Object.assign(this, { root, shown, onChange, eye: root.dataset.eye });
     this.viewer = new Viewer(
       find(".viewer", root),
-      () => ({ shown, current: this.current, rejected: this.draft.rejectedIn(this.photograph) }),
+      () => ({ shown, current: this.current, rejected: new Set(this.draft.rejectedIn(this.photograph)) }),
       (index) => this.#pick(index),
     );
     for (const button of findAll("[data-field]", root)) {
@@ -113,6 +113,7 @@ export class Pane {
       found?.dr_grade === null && found.referable && note("refer", "shows referable disease"),
       photograph?.status === "graded" && note("quiet", "gradable photograph"),
       found?.macular_involvement && note("refer", "macula involved"),
+      found?.dme_risk === 2 && note("urgent", "exudate within 1 DD of the fovea"),
       warnings.map((text) => note("warning", text)),
     ];
   }
@@ -143,7 +144,7 @@ export class Pane {
     const { label } = WORDS.lesions.find((each) => each.kind === lesion.kind);
     fill(find(".lesion output", root), element(rejected ? "s" : "b", label), element("span.quiet", place));
     fill(find(".reject span", root), rejected ? "Restore" : "Reject");
-    find(".reject", root).disabled = !this.draft.canRead(this.eye);
+    find(".reject", root).disabled = !this.draft.canRead(this.eye) || this.draft.rulesOut(photograph, this.current);
   }
 
   /** Nearest the fovea first, since those bear most on the referral. */

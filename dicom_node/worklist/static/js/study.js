@@ -42,7 +42,7 @@ export function start(given) {
   }
   for (const pane of panes) pane.root.addEventListener("pointerdown", () => activate(pane));
   for (const field of findAll("#review [name]")) field.oninput = () => draft.write(field.name, field.value);
-  find("#enlarge").onclick = ({ currentTarget }) => press(currentTarget, find("#panes").classList.toggle("single"));
+  find("#enlarge").onclick = () => enlarge(!find("#panes.single"));
   find("#sign").onclick = sign;
   addEventListener("beforeunload", (event) => drafts.size && !document.body.hidden && event.preventDefault());
 }
@@ -142,6 +142,7 @@ function present(study) {
   drawRemedies(study, () => open(study.id));
   drawNotice(study, actions.open);
   activate(panes[0]);
+  enlarge(false); // or the left eye could be signed unseen
   const loading = sharedOut(study.photographs).map((own, at) => panes[at].open(opened, own));
   draw();
   for (const [field, text] of Object.entries(retyped)) draft.write(field, text);
@@ -161,6 +162,10 @@ function sharedOut(photographs) {
   const emptier = sides[0].length <= sides[1].length ? sides[0] : sides[1];
   emptier.push(...photographs.filter((each) => !each.eye));
   return sides;
+}
+
+function enlarge(single) {
+  press(find("#enlarge"), find("#panes").classList.toggle("single", single));
 }
 
 function activate(pane) {
