@@ -99,7 +99,8 @@ class Analyzer:
         else:
             photo = self._gradable(photograph, field, anatomy)
         evidence = gather_evidence(detection.maps, detection.grade_logits, overview.logits[1:])
-        photo = settle(photo, detection.lesions, evidence, self.calibration, self.threshold)
+        if overview.is_fundus:  # marks on a doubtful picture refer nobody
+            photo = settle(photo, detection.lesions, evidence, self.calibration, self.threshold)
         return Examination(photo, detection.lesions, evidence, detection.maps, field.placement)
 
     def _gradable(self, photograph: Photograph, field: Field, anatomy: Anatomy) -> PhotoFindings:

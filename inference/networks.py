@@ -111,7 +111,10 @@ class PooledHead(nn.Module):
         self.features = nn.Sequential(
             nn.Conv2d(channels, 128, 1, bias=False), nn.BatchNorm2d(128), nn.ReLU()
         )
-        self.logits = nn.Sequential(nn.Dropout(0.3), nn.Linear(256, outputs))
+        last = nn.Linear(256, outputs)
+        nn.init.zeros_(last.weight)  # until it is trained it has no opinion
+        nn.init.zeros_(last.bias)
+        self.logits = nn.Sequential(nn.Dropout(0.3), last)
 
     def forward(self, features: Tensor, inside: Tensor) -> Tensor:
         inside = functional.avg_pool2d(inside, 32 // CELL)

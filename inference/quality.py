@@ -19,6 +19,7 @@ LEAST_FIELD = 0.5  # share of its circle that the lit field must fill
 DARK, BRIGHT = 30, 235  # green levels
 BLACK = 12  # the brightest channel's level in a blink
 LEAST_COLOUR = 3.0  # levels between channels
+MOST_BLUE = 1.8  # times the red; the bluest real camera seen gives 1.5
 SURELY_NOT_FUNDUS, SURELY_FUNDUS = -2.0, 0.0  # logits
 
 OUT_OF_FOCUS = "out of focus or hazy"
@@ -35,6 +36,10 @@ class Overview:
     maps: NDArray[np.float32]  # disc, fovea, log clarity, log blur
     logits: NDArray[np.float32]  # colour fundus, then the grade's
 
+    @property
+    def is_fundus(self) -> bool:
+        return bool(self.logits[0] >= SURELY_FUNDUS)
+
     def colours(self) -> NDArray[np.uint8]:
         """The RGB of each cell inside the field."""
         cells = cv2.resize(self.picture, self.inside.shape, interpolation=cv2.INTER_LINEAR)
@@ -49,6 +54,9 @@ def reason_to_skip(overview: Overview) -> str | None:
     exposed = colours[colours.min(axis=1) < BRIGHT]
     if len(exposed) > 0.2 * len(colours) and np.ptp(exposed, axis=1).mean() < LEAST_COLOUR:
         return "not a colour fundus photograph: the picture is monochrome"
+    red, _, blue = colours.mean(axis=0)
+    if blue > MOST_BLUE * red:
+        return "not a colour fundus photograph: it is blue, as if red and blue were swapped"
     if overview.logits[0] < SURELY_NOT_FUNDUS:
         return "not a colour fundus photograph, judged by its pixels"
     return None
@@ -71,7 +79,7 @@ def reason_ungradable(field: Field, overview: Overview, anatomy: Anatomy) -> str
         macula = _macula(field, anatomy, len(inside))[inside]
         if (readable[inside] & macula).sum() < 0.5 * macula.sum():
             return f"{_cause(overview, macula & ~readable[inside])} at the macula"
-    if overview.logits[0] < SURELY_FUNDUS:
+    if not overview.is_fundus:
         return "does not look like a colour fundus photograph"
     if anatomy.disc is None and anatomy.fovea is None:
         return "macula not in view, nor the optic disc"

@@ -17,8 +17,8 @@ from inference.field import CELL
 from inference.networks import LESION_MAPS
 from inference.training.prepared import SIDE, Example
 
-CPU_CACHE = 600  # files, about 2 GB; a GPU holds them all
-ON_A_LESION = 0.6  # share of windows
+CPU_CACHE = 1500  # files, about 3 GB; a GPU holds them all
+ON_A_LESION = 0.7  # share of windows
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,11 +92,15 @@ class Bank:
         return torch.stack([crop.of(self._read(crop.example.name + suffix)) for crop in crops])
 
     def _find_spots(self, name: str) -> list[NDArray[np.int64]]:
-        if not (self.folder / f"{name}.masks.png").exists():
+        """By map, the cells with a lesion or, in a healthy eye, with the teacher's false alarm."""
+        if (self.folder / f"{name}.alarms.png").exists():
+            cells = self._read(f"{name}.alarms.png")
+        elif (self.folder / f"{name}.masks.png").exists():
+            masks = self._read(f"{name}.masks.png")
+            cells = masks.unflatten(1, (-1, CELL)).amax(2).unflatten(2, (-1, CELL)).amax(3)
+        else:
             return []
-        cells = self._read(f"{name}.masks.png").view(-1, SIDE // CELL, CELL, SIDE // CELL, CELL)
-        found = (cells.amax((2, 4)) > 127).cpu().numpy()
-        return [np.argwhere(plane) for plane in found if plane.any()]
+        return [np.argwhere(plane) for plane in (cells > 127).cpu().numpy() if plane.any()]
 
     def _load(self, name: str) -> Tensor:
         path = self.folder / name

@@ -91,4 +91,4 @@ def another_camera(picture: Tensor, inside: Tensor, dice: Dice) -> Tensor:
     other = other.lerp(blur(other, dice.log_uniform(0.5, 1.9), radius=5), softness)
     other = grain(other, dice, most=4)
     other = other.lerp(compress(other, dice), dice.chance(0.35))
-    return picture.lerp(other, dice.chance(0.85)).clamp(0, 255).round()
+    return picture.lerp(other, dice.chance(0.7)).clamp(0, 255).round()

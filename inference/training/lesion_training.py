@@ -1,11 +1,6 @@
-"""Train a large teacher on the masks, let it label every photograph, and train the shipped network.
-
-The teacher's masks are model-labelled. They are what carries lesions to cameras with no masks.
-"""
+"""Train a lesion network on drawn, taught and pasted masks, and on healthy eyes."""
 
 import math
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,15 +9,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from inference.field import CELL
-from inference.findings import DmeRisk, Grade, LesionKind
 from inference.networks import LesionNetwork, enlarge
-from inference.training.bank import Bank, Crop
+from inference.training.bank import Bank
 from inference.training.cameras import another_camera
 from inference.training.grade_labels import grade_loss, grade_steps
 from inference.training.labels import MASK_CLASSES
 from inference.training.loop import Losses, Schedule, fit, mixed_precision, place
 from inference.training.pasting import KINDS, make_donor, pasted_layers
-from inference.training.prepared import SIDE, Example, write_masks
+from inference.training.prepared import SIDE, Example
 from inference.training.views import Dice, random_view
 
 TEACHER_ENCODER = "convnext_tiny.fb_in22k_ft_in1k"
@@ -123,7 +117,7 @@ class Batches:
 
 def map_losses(folded: Tensor, masks: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Cross-entropy, Dice over the batch, and a penalty on the worst false alarms."""
-    target = functional.pixel_unshuffle(masks, 2)
+    target = functional.pixel_unshuffle(masks, 2).contiguous(memory_format=torch.channels_last)
     logits = folded.float()
 
     def by_map(values: Tensor) -> Tensor:
@@ -137,8 +131,8 @@ def map_losses(folded: Tensor, masks: Tensor, known: Tensor) -> tuple[Tensor, Te
     dice = 1 - (2 * overlap + 50) / (total + 50)
 
     peaks = functional.max_pool2d(folded, 16).float().unflatten(1, (-1, 4)).amax(2)
-    clear = functional.max_pool2d(functional.max_pool2d(masks, 32).amax(1, keepdim=True), 3, 1, 1)
-    alarms = (functional.softplus(peaks) * (clear < 0.05))[:, :KINDS].flatten(2)
+    near = functional.max_pool2d(functional.max_pool2d(masks.amax(1, keepdim=True), 32), 3, 1, 1)
+    alarms = (functional.softplus(peaks) * (near < 0.05))[:, :KINDS].flatten(2)
     worst = alarms.topk(4, dim=2).values.mean(2) * known[:, :KINDS]
     return 20 * entropy.sum() / masks.numel(), dice.mean(), 0.1 * worst.mean()
 
@@ -164,48 +158,3 @@ def train_lesions(
         return named
 
     fit(network, losses, schedule, out)
-
-
-@torch.inference_mode()
-def teach(teacher: LesionNetwork, bank: Bank) -> None:
-    """Write the teacher's masks for photographs that have none, less what their grades rule out."""
-    waiting = [
-        each
-        for each in bank.examples
-        if not each.coarse and not (bank.folder / f"{each.name}.masks.png").exists()
-    ]
-    place(teacher.eval(), bank.device)
-    bank.warm(waiting, (".jpg", ".inside.png"))
-
-    def predict(picture: Tensor, inside: Tensor) -> Tensor:
-        with mixed_precision(bank.device):
-            maps, _ = teacher(picture.contiguous(memory_format=torch.channels_last), inside)
-        return functional.pixel_shuffle(maps, 2).float().sigmoid()
-
-    def turn(square: Tensor) -> Tensor:
-        return square.transpose(2, 3).flip(2, 3)
-
-    with ThreadPoolExecutor() as pool:
-        writes = []
-        for example in waiting:
-            picture, inside = bank.pictures([Crop(example)])
-            maps = predict(picture, inside)
-            if not example.healthy:
-                maps = (maps + turn(predict(turn(picture), turn(inside)))) / 2
-            maps *= bank.tensor(_possible(example)).view(1, -1, 1, 1) * enlarge(inside, CELL)
-            levels = ((maps * 15).round() * 17).to(torch.uint8).contiguous().cpu().numpy()
-            writes.append(
-                pool.submit(write_masks, bank.folder / f"{example.name}.masks.png", levels)
-            )
-        for write in writes:
-            write.result()
-    bank.forget()
-
-
-def _possible(example: Example) -> Sequence[bool]:
-    kinds = set() if example.healthy else set(LesionKind)
-    if example.dr_grade == Grade.MILD:
-        kinds &= {LesionKind.MICROANEURYSM}
-    if example.dme_risk == DmeRisk.NO_EXUDATE:
-        kinds -= {LesionKind.HARD_EXUDATE}
-    return [*(kind in kinds for kind in LesionKind), True]

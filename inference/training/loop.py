@@ -57,6 +57,7 @@ class _Float32Convolution(nn.Conv2d):
 def place(network: nn.Module, device: torch.device) -> None:
     """Move a network to the device, in the form that trains fastest there."""
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    torch.set_flush_denormal(True)  # a confident background is full of them, and they are slow
     for layer in network.modules():
         # A CPU's bfloat16 gradients of wide or strided depthwise kernels are up to ten times slower.
         depthwise = type(layer) is nn.Conv2d and layer.groups > 1
@@ -139,5 +140,5 @@ def _optimiser(network: nn.Module, schedule: Schedule) -> torch.optim.AdamW:
             for (encoder, decays), parameters in groups.items()
         ],
         betas=(0.9, 0.99),
-        foreach=True,
+        fused=True,
     )

@@ -22,10 +22,11 @@ from inference.options import Options
 from inference.runtimes import resolve_device
 from inference.training.bank import Bank
 from inference.training.calibration import UNFITTED, calibrate
-from inference.training.lesion_training import Mix, make_teacher, teach, train_lesions
+from inference.training.lesion_training import Mix, make_teacher, train_lesions
 from inference.training.loop import Schedule, load_weights
 from inference.training.overview_training import train_overview, with_found_landmarks
 from inference.training.prepared import SIDE, prepare, training_rows
+from inference.training.teaching import teach
 
 
 @dataclass(frozen=True, slots=True)
