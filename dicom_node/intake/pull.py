@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
+from typing import IO
 
 import sqlalchemy as sa
 
@@ -88,10 +89,8 @@ class Staging:
 @contextmanager
 def staging_in(data_dir: Path, settings: DicomSettings) -> Iterator[Staging]:
     with (data_dir / "pull.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise TryLater("another pull is running on this data folder") from None
+        if not _take(lock):
+            raise TryLater("another pull is running on this data folder")
         try:
             yield Staging(data_dir / "pull", settings)
         finally:
@@ -168,6 +167,10 @@ class Pull:
 
 
 def service_is_running(store: Store, silence_seconds: float) -> bool:
+    """A lone node holds a lock for as long as it runs; nodes that share a database beat."""
+    if not store.shared:
+        with (store.folder / "serve.lock").open("a") as lock:
+            return not _take(lock)
     recent = Heartbeat.at > now() - timedelta(seconds=silence_seconds)
     with store.reading() as session:
         return bool(session.scalar(sa.select(sa.exists().where(recent))))
@@ -179,6 +182,14 @@ def service_is_busy(store: Store) -> bool:
     with store.reading() as session:
         backfill = session.scalars(waiting).all()
     return not all(backfill) or len(backfill) == BACKLOG_STUDIES
+
+
+def _take(lock: IO[str]) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`retinode pull` against Orthanc. No service runs here: the tables show what it would find."""
 
+import fcntl
 import json
 import signal
 import subprocess
@@ -16,7 +17,7 @@ from dicom_node.intake.pull import BACKLOG_STUDIES, Pull, Search, service_is_bus
 from dicom_node.settings import load_settings
 from dicom_node.store.columns import now
 from dicom_node.store.database import Store
-from dicom_node.store.tables import Heartbeat, Study
+from dicom_node.store.tables import Study
 from tests import cameras
 from tests.peers.orthanc import Orthanc
 from tests.peers.processes import free_port, wait_until
@@ -142,12 +143,12 @@ def test_a_day_that_the_pacs_cuts_short_is_a_failure(pacs, tmp_path):
 
 def test_it_waits_while_the_service_has_a_live_study_to_analyse(pacs, tmp_path):
     site = Site(tmp_path, *pacs.ways["C-GET"])
-    site.change(
-        sa.insert(Heartbeat).values(node="live", at=now()),
-        sa.insert(Study).values(uid="1.2", analyse_at=now()),
-    )
+    site.change(sa.insert(Study).values(uid="1.2", analyse_at=now()))
     screen = tmp_path / "screen"
+    service = (tmp_path / "data/serve.lock").open("w")
+    fcntl.flock(service, fcntl.LOCK_EX)
     with (
+        service,
         screen.open("w") as output,
         subprocess.Popen(site.command(*MAY), stderr=output, env={"FORCE_COLOR": "1"}) as process,
     ):
