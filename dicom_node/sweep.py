@@ -1,10 +1,6 @@
 """The sweep: whatever the tables show to be due becomes a DBOS job, on any node that can do it."""
 
-import os
-import secrets
-import socket
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -19,12 +15,13 @@ from dicom_node.settings import Role, Settings
 from dicom_node.store import files, retention
 from dicom_node.store.columns import UtcTime, now
 from dicom_node.store.database import Store, sqlite
-from dicom_node.store.tables import Delivery, Heartbeat, Study
+from dicom_node.store.tables import Delivery, Study
+from dicom_node.takeover import Watch
 
 JOBS_FILE = "jobs.sqlite"
 WINDOW = 32  # jobs in a queue at once. The rest of a backlog costs nothing but its rows.
 BUSY_SECONDS, IDLE_SECONDS = 0.03, 0.5
-TIDY_SECONDS = 60
+TIDY_SECONDS, TIDY_JOBS = 60, 5000
 DRAIN_SECONDS = 20
 SENDERS = 2  # for each destination and node
 ACTIVE = ["ENQUEUED", "PENDING"]
@@ -46,15 +43,13 @@ class Sweep:
     def __init__(self, store: Store, settings: Settings, workflows: workflow.Workflows) -> None:
         self._store, self._settings = store, settings
         self._queues = _queues(settings, workflows)
-        unique = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
-        self.node = unique if store.shared else "local"
+        self._watch = Watch(store, settings.work.takeover_seconds, workflows.running)
         self._stopping = threading.Event()
         self._threads = [
             threading.Thread(target=self._repeat, args=[task], name=task.__name__, daemon=True)
-            for task in (self._dispatch, self._watch_nodes, self._tidy)
+            for task in (self._dispatch, self._watch.look, self._tidy)
         ]
         self._pause = BUSY_SECONDS
-        self._started = time.monotonic()
 
     @property
     def running(self) -> bool:
@@ -64,7 +59,7 @@ class Sweep:
         config: DBOSConfig = {
             "name": "retinode",
             "application_version": workflow.VERSION,
-            "executor_id": self.node,
+            "executor_id": self._watch.node,
             "log_level": "WARNING",
             "use_listen_notify": False,
         }
@@ -73,7 +68,7 @@ class Sweep:
         else:  # a job that a power cut loses is still due in our tables, so it needs no sync
             config["system_database_url"] = "sqlite://"
             config["system_database_engine"] = sqlite(self._store.folder / JOBS_FILE, "NORMAL")
-        self._beat()
+        self._watch.beat()
         DBOS(config=config)
         DBOS.listen_queues([queue.name for queue in self._queues])
         DBOS.launch()
@@ -123,7 +118,7 @@ class Sweep:
         pause = min([self._pause if busy else IDLE_SECONDS, *(each for each in times if each > 0)])
         woken = self._store.changed.wait(pause)
         self._pause = BUSY_SECONDS if woken else min(self._pause * 3, IDLE_SECONDS)
-        return 0.01
+        return BUSY_SECONDS / 3
 
     def _fill(self, queue: Queue, due: dict[int, bool], jobs: list[WorkflowStatus]) -> None:
         """DBOS admits one job of a name at a time, whichever node asks."""
@@ -135,46 +130,18 @@ class Sweep:
                 deduplication_id=name, duplication_policy="return-existing", priority=1 + due[study]
             ):
                 DBOS.enqueue_workflow(queue.name, queue.job, study, *queue.arguments)
-        ours = sum(job.status == "PENDING" and job.executor_id == self.node for job in jobs)
+        ours = sum(job.status == "PENDING" and job.executor_id == self._watch.node for job in jobs)
         if ours < queue.at_once and (names or any(job.status == "ENQUEUED" for job in jobs)):
             DBOS.wake_queue(queue.name)
 
-    def _watch_nodes(self) -> float:
-        """DBOS resumes a node's jobs only when that node returns, so the others take them over."""
-        patience = self._settings.work.takeover_seconds
-        if not self._store.shared:
-            return patience
-        try:
-            self._beat()
-        except sa.exc.DBAPIError:
-            self._started = time.monotonic()  # the others could not beat either
-            raise
-        if time.monotonic() - self._started > patience / 3:
-            jobs = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
-            with self._store.writing() as session:
-                silent = Heartbeat.at < self._database_time() - timedelta(seconds=patience)
-                session.execute(sa.delete(Heartbeat).where(silent))
-                alive = set(session.scalars(sa.select(Heartbeat.node)))
-            if dead := {job.executor_id for job in jobs if job.executor_id} - alive:
-                log.warning("taking over the jobs of silent nodes", nodes=sorted(dead))
-                DBOS.recover_workflows(sorted(dead))
-        return patience / 6
-
-    def _beat(self) -> None:
-        if self._store.shared:
-            with self._store.writing() as session:
-                session.merge(Heartbeat(node=self.node, at=self._database_time()))
-
-    def _database_time(self) -> Any:
-        """One clock for all nodes."""
-        return sa.func.timezone("UTC", sa.func.now(), type_=sa.DateTime)
-
     def _tidy(self) -> float:
-        ended = DBOS.list_workflows(status=ENDED, limit=5000, load_input=False, load_output=False)
+        ended = DBOS.list_workflows(
+            status=ENDED, limit=TIDY_JOBS, load_input=False, load_output=False
+        )
         DBOS.delete_workflows([job.workflow_id for job in ended])
         days = self._settings.retention_days
         more = days is not None and retention.purge(self._store, days)
-        return 0 if more or len(ended) == 5000 else min(TIDY_SECONDS, (days or 1) * 86400)
+        return 0 if more or len(ended) == TIDY_JOBS else min(TIDY_SECONDS, (days or 1) * 86400)
 
 
 def _queues(settings: Settings, workflows: workflow.Workflows) -> list[Queue]:

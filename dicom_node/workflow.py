@@ -9,7 +9,8 @@ transaction that records its result. The sweep hands what is due to DBOS, one jo
 each study and queue. Any step may run twice.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dbos import DBOS
@@ -30,25 +31,37 @@ class Workflows:
     analyse: Callable[[int], None]
     report: Callable[[int], None]
     deliver: Callable[[int, str], None]
+    running: set[str]
 
 
 def define(
     store: Store, settings: Settings, model: Model | None, senders: Mapping[str, Sender]
 ) -> Workflows:
+    running: set[str] = set()
+
+    @contextmanager
+    def job() -> Iterator[None]:
+        running.add(name := str(DBOS.workflow_id))
+        try:
+            yield
+            store.changed.set()
+        finally:
+            running.discard(name)
+
     @DBOS.workflow(name="analyse")
     def analyse(study: int) -> None:
-        with postponed_on_failure(store, settings, study, "analyse_at"):
+        with job(), postponed_on_failure(store, settings, study, "analyse_at"):
             DBOS.run_step(None, photographs.analyse, store, settings, model, study)
 
     @DBOS.workflow(name="report")
     def report(study: int) -> None:
-        with postponed_on_failure(store, settings, study, "settle_at", "publish_at"):
+        with job(), postponed_on_failure(store, settings, study, "settle_at", "publish_at"):
             DBOS.run_step(None, reporting.settle, store, settings, study)
             DBOS.run_step(None, reporting.publish, store, settings, study)
 
     @DBOS.workflow(name="deliver")
     def deliver(study: int, destination: str) -> None:
-        DBOS.run_step(None, senders[destination].send, study)
-        store.changed.set()
+        with job():
+            DBOS.run_step(None, senders[destination].send, study)
 
-    return Workflows(analyse, report, deliver)
+    return Workflows(analyse, report, deliver, running)

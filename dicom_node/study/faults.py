@@ -29,4 +29,3 @@ def postponed_on_failure(
             for column in due_columns:
                 if due := getattr(study, column):
                     setattr(study, column, max(due, later))
-    store.changed.set()

@@ -14,8 +14,8 @@ def shared_clinic(tmp_path_factory, orthanc, medplum):
     with FaultyPacs([ImplicitVRLittleEndian]) as archive, Gateway(medplum.origin) as gateway:
         settings = {
             "pacs": [orthanc.settings(), archive.settings("archive", release="after_review")],
-            "fhir": medplum.settings(base_url=f"{gateway.origin}/fhir"),
-            "work": {"max_images_per_study": 6},
+            "fhir": medplum.settings(base_url=f"{gateway.origin}/fhir", pdf=False),
+            "work": {"max_images_per_study": 6, "takeover_seconds": 6},
         }
         with pytest.MonkeyPatch.context() as patch:
             faults = worker_faults.inject(patch, tmp_path_factory.mktemp("faults"))

@@ -1,12 +1,17 @@
 import os
 import signal
-from contextlib import contextmanager
+import sqlite3
+from contextlib import closing, contextmanager
 from resource import RLIMIT_FSIZE, prlimit
 
 import pytest
 
+from dicom_node import workflow
 from dicom_node.intake.receive import Intake
 from dicom_node.review import NotAllowed
+from dicom_node.store.tables import Image
+from dicom_node.study import identity
+from dicom_node.sweep import JOBS_FILE
 from tests import cameras
 from tests.dicom_node.study.clinic import history, later
 
@@ -80,10 +85,18 @@ def test_pulled_studies_yield_to_live_work(clinic):
 
 
 def test_a_file_that_crashes_the_decoder_fails_alone(clinic):
-    visit = clinic.visit()
-    poison = later(visit, "healthy", "R", ImageComments="CRASH THE DECODER")
-    study = clinic.node.process([poison, *visit])
-    assert [photo.status for photo in study.photos] == ["failed", "graded", "graded"]
+    node, visit = clinic.node, clinic.visit()
+    with analysis_frozen(node):
+        node.send(visit)
+        with node.store.changing(node.study(visit[0].StudyInstanceUID).id) as (_, study):
+            name = f"{study.images[0].path}.crash"  # which the injected fault looks for
+            cameras.write(later(visit, "healthy", "R"), node.store.path(name)).chmod(0o600)
+            particulars = identity.particulars(visit[0])
+            study.images.append(
+                Image(sop_uid="1.2", series_uid="1.3", path=name, caller="CAMERA", **particulars)
+            )
+    study = node.finished(study.uid)
+    assert [photo.status for photo in study.photos] == ["graded", "graded", "failed"]
     assert history(study) == [("preliminary", "incomplete")]
     assert "the decoder crashed" in study.latest.findings.reason
 
@@ -98,3 +111,16 @@ def test_running_out_of_gpu_memory_is_shown_and_is_no_result(clinic):
     clinic.device.unlink()
     study = node.finished(uid)
     assert (history(study), study.fault) == ([("preliminary", "no_refer")], None)
+
+
+def test_a_job_whose_end_was_never_recorded_does_not_block_its_study(clinic):
+    study = clinic.node.process(clinic.visit())
+    with closing(sqlite3.connect(clinic.node.store.folder / JOBS_FILE, timeout=30)) as jobs, jobs:
+        jobs.execute(
+            "INSERT INTO workflow_status (workflow_uuid, status, name, executor_id, queue_name,"
+            " application_name, deduplication_id, created_at, updated_at)"
+            " VALUES ('stuck', 'PENDING', 'report', 'local', 'reports', 'retinode', ?, 0, 0)",
+            [f"{workflow.VERSION}/{study.id}"],
+        )
+    assert clinic.in_ehr(clinic.sign(study).patient_id) == ["final"]
+    assert "ended unrecorded" in clinic.node.log
