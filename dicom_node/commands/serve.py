@@ -1,5 +1,6 @@
 """`retinode serve`."""
 
+import gc
 import os
 import signal
 
@@ -24,6 +25,7 @@ def serve(config: Config = None) -> None:
 
     try:
         with Service(settings):
+            gc.freeze()  # the libraries' objects would lengthen every collection, and the exit
             os.read(reader, 1)
     except SettingsError as error:
         fail(str(error))
