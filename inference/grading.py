@@ -50,7 +50,7 @@ def settle(
     calibration: Calibration,
     threshold: float,
 ) -> PhotoFindings:
-    """The lesions reported set the grade's floor; the whole photograph's score can only raise it."""
+    """The lesions reported set the grade's floor; the photograph's score can only raise it."""
     logits = grade_logits(evidence, calibration)
     _, score, severe, proliferative = map(_probability, logits)
     # A faint mark counts in an eye that is plainly diseased, and not in one that looks healthy.

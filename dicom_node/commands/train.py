@@ -21,6 +21,10 @@ def train(
     fine_tune: Annotated[
         bool, typer.Option("--fine-tune", help="Adapt existing weights to these photographs.")
     ] = False,
+    large: Annotated[
+        bool,
+        typer.Option("--large", help="The recipe for a GPU: a large teacher, whole photographs."),
+    ] = False,
     weights: Annotated[
         Path | None,
         typer.Option(
@@ -39,8 +43,8 @@ def train(
     from inference.manifest import SHIPPED, WeightsError
     from inference.training import recipe
 
-    if engine and fine_tune:
-        fail("--fine-tune is for the default model; leave it out to train an engine")
+    if bool(engine) + fine_tune + large > 1:
+        fail("choose one of --engine, --fine-tune and --large")
     if weights and not fine_tune:
         fail("--weights names what to fine-tune; add --fine-tune")
     try:
@@ -49,10 +53,16 @@ def train(
 
             train_engine(engine, data, out, device, share)
         else:
-            plan = (recipe.FINE_TUNE if fine_tune else recipe.FULL).shortened(share)
+            plan, command = recipe.STANDARD, "retinode train DATA"
+            if fine_tune:
+                plan, command = recipe.FINE_TUNE, f"{command} --fine-tune"
+            if large:
+                plan, command = recipe.LARGE, f"{command} --large"
+            if share != 1:
+                plan, command = plan.shortened(share), f"{command} --share {share:g}"
             start = (weights or SHIPPED) if fine_tune else None
-            words = ["retinode train DATA", "--fine-tune" * fine_tune, f"--share {share:g}" * (share != 1)]
-            recipe.train(data, out, plan, device, start, " ".join(filter(None, words)))
+            recipe.train(data, out, plan, device, start, command)
     except (ValueError, OSError, WeightsError) as error:
         fail(str(error))
-    typer.echo(f"Wrote {out}. Check it with: retinode evaluate {data} --weights {out}")
+    chosen = f" --engine {engine}" if engine else ""
+    typer.echo(f"Wrote {out}. Check it with: retinode evaluate {data} --weights {out}{chosen}")

@@ -59,7 +59,7 @@ def place(network: nn.Module, device: torch.device) -> None:
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     torch.set_flush_denormal(True)  # a confident background is full of them, and they are slow
     for layer in network.modules():
-        # A CPU's bfloat16 gradients of wide or strided depthwise kernels are up to ten times slower.
+        # A CPU's bfloat16 gradients of wide or strided depthwise kernels are far slower.
         depthwise = type(layer) is nn.Conv2d and layer.groups > 1
         if (
             device.type == "cpu"

@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -31,35 +32,50 @@ from inference.training.teaching import teach
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
+    large_teacher: bool  # else the lesion network is its own teacher, and carries on afterwards
     teacher_mix: Mix
     teacher: Schedule
     lesion_mix: Mix
     lesions: Schedule
     overview_batch: int
-    overview: Schedule  # run twice: before and after it labels the other cameras' landmarks
+    first_overview: Schedule  # before it labels the other cameras' landmarks
+    overview: Schedule
 
     def shortened(self, share: float) -> "Recipe":
-        teacher, lesions, overview = (
-            replace(each, steps=max(round(each.steps * share), 1))
-            for each in (self.teacher, self.lesions, self.overview)
-        )
-        return replace(self, teacher=teacher, lesions=lesions, overview=overview)
+        stages: dict[str, Any] = {
+            name: replace(each, steps=max(round(each.steps * share), 1))
+            for name in ("teacher", "lesions", "first_overview", "overview")
+            for each in [getattr(self, name)]
+        }
+        return replace(self, **stages)
 
 
-FULL = Recipe(
+STANDARD = Recipe(
+    large_teacher=False,
+    teacher_mix=Mix(256, masked=9, taught=0, healthy=1, pasted=2),
+    teacher=Schedule(2300, 2e-3),
+    lesion_mix=Mix(256, masked=7, taught=1, healthy=2, pasted=2),
+    lesions=Schedule(5000, 1.5e-3),
+    overview_batch=8,
+    first_overview=Schedule(350, 1.5e-3),
+    overview=Schedule(1000, 1e-3),
+)
+# For a GPU. Whole photographs also train the lesion network's own view of the grade.
+LARGE = Recipe(
+    large_teacher=True,
     teacher_mix=Mix(640, masked=10, taught=0, healthy=3, pasted=3),
     teacher=Schedule(5000, 1.5e-3, encoder_rate_share=0.15),
     lesion_mix=Mix(SIDE, masked=3, taught=4, healthy=2, pasted=1),
     lesions=Schedule(10000, 2.5e-3, encoder_rate_share=0.6),
     overview_batch=48,
+    first_overview=Schedule(1000, 2e-3, encoder_rate_share=0.6),
     overview=Schedule(2000, 2e-3, encoder_rate_share=0.6),
 )
 FINE_TUNE = replace(
-    FULL,
-    lesion_mix=Mix(SIDE, masked=1, taught=2, healthy=1, pasted=0),
+    STANDARD,
+    lesion_mix=Mix(256, masked=3, taught=5, healthy=3, pasted=1),
     lesions=Schedule(600, 1e-4),
-    overview_batch=12,
-    overview=Schedule(300, 1e-4),
+    overview=Schedule(200, 1e-4),
 )
 
 
@@ -68,6 +84,7 @@ def train(
 ) -> Manifest:
     """From ImageNet encoders or, to fine-tune, from the weights folder `start`."""
     work = out / "work"
+    calibration = read_manifest(start).calibration if start else UNFITTED
     examples = prepare(data, work / "photographs")
     bank = Bank(examples, work / "photographs", torch.device(resolve_device(device)))
     torch.backends.cudnn.benchmark = True
@@ -83,7 +100,7 @@ def train(
         command=command,
         data=Counter(example.set_name for example in examples),
         steps={path.stem: _steps(path) for path in sorted(work.glob("*.safetensors"))},
-        calibration=read_manifest(start).calibration if start else UNFITTED,
+        calibration=calibration,
     )
     # The manifest appears in `out` only once calibrated: an uncalibrated folder must never load.
     write_manifest(manifest, work)
@@ -97,15 +114,13 @@ def _lesion_stages(bank: Bank, work: Path, recipe: Recipe, start: Path | None) -
     if (out := weights_file(work, "lesions")).exists():
         return
     network = LesionNetwork(pretrained=start is None)
-    if start:  # it teaches itself, which keeps it from forgetting lesions where none is outlined
-        load_weights(network, weights_file(start, "lesions"))
-        teach(network, bank)
-    else:
-        teacher = make_teacher(pretrained=True)
-        if not (taught := weights_file(work, "teacher")).exists():
-            train_lesions(teacher, bank, recipe.teacher_mix, recipe.teacher, taught)
-        load_weights(teacher, taught)
-        teach(teacher, bank)
+    # A network that teaches itself cannot forget lesions on photographs where none is outlined.
+    teacher = make_teacher(pretrained=True) if recipe.large_teacher else network
+    taught = weights_file(start, "lesions") if start else weights_file(work, "teacher")
+    if not taught.exists():
+        train_lesions(teacher, bank, recipe.teacher_mix, recipe.teacher, taught)
+    load_weights(teacher, taught)
+    teach(teacher, bank)
     train_lesions(network, bank, recipe.lesion_mix, recipe.lesions, out)
 
 
@@ -115,7 +130,7 @@ def _overview_stages(bank: Bank, work: Path, recipe: Recipe, start: Path | None)
     network = OverviewNetwork(pretrained=start is None)
     first = weights_file(start, "overview") if start else weights_file(work, "first-overview")
     if not first.exists():
-        train_overview(network, bank, recipe.overview_batch, recipe.overview, first)
+        train_overview(network, bank, recipe.overview_batch, recipe.first_overview, first)
     load_weights(network, first)
     bank.examples = with_found_landmarks(network, bank)
     train_overview(network, bank, recipe.overview_batch, recipe.overview, out)
