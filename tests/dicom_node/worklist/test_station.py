@@ -300,6 +300,7 @@ def test_an_administrator_sees_why_a_delivery_failed_and_retries_it(
     medplum.http.put(f"Patient/{known['id']}", json=known | {"birthDate": "1999-01-01"})
     row.get_by_role("button", name="Retry").click()
     expect(page.locator("#destinations tr", has_text="fhir")).to_contain_text("Working")
+    node.finished(study.uid)
     assert [report["status"] for report in reports(medplum, patient)] == ["final"]
 
 

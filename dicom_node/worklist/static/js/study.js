@@ -79,7 +79,7 @@ export async function open(id) {
   else blank();
   // Asked for even when preloaded: this is the view that is audited, and it may be newer.
   const study = await api(`studies/${id}`);
-  if (wanted === id && (study.revision !== early?.revision || study.obstacle !== early.obstacle)) present(study);
+  if (wanted === id && JSON.stringify(study) !== JSON.stringify(early)) present(study);
 }
 
 export function close() {
@@ -124,6 +124,7 @@ function present(study) {
   drafts.delete(study.id);
   const resumed = before?.study.revision === study.revision && !study.obstacle;
   const opened = (draft = resumed ? before : new Draft(study, () => draft === opened && draw()));
+  draft.study = study;
   const retyped = {};
   if (before && !resumed) {
     for (const field of ["comment", "other_finding"]) {
