@@ -74,7 +74,9 @@ def main():
         token = issue_token(node.store, "timer", timedelta(days=1))
         print(f"{'':44}{'median':>9}{'slowest':>9}   (ms, {REPEATS} runs)")
         headers = {"Authorization": f"Bearer {token}"}
-        with httpx.Client(base_url=f"{node.url}/api", headers=headers, trust_env=False) as api:
+        with httpx.Client(
+            base_url=f"{node.url}/api", headers=headers, trust_env=False, timeout=60
+        ) as api:
             time_requests(api, first)
             time_pages(node)
             crowd(node, first.photos[0].id, 1500)
