@@ -28,6 +28,8 @@ class CpuRuntime:
 
     def __init__(self, options: Options, manifest: Manifest) -> None:
         self._core = openvino.Core()
+        # OpenVINO binds NumPy when it first meets an array, and two threads doing so deadlock.
+        _ = openvino.Tensor(np.zeros(1, np.uint8), shared_memory=True).data
         self._folder = _exported(options.weights or SHIPPED, manifest)
         cores = len(os.sched_getaffinity(0))
         self.lanes = min(cores, MOST_LANES)
