@@ -6,6 +6,7 @@ The requests go over HTTP on loopback, and the pages are opened in Chromium.
 """
 
 import argparse
+import os
 import random
 import shutil
 import statistics
@@ -72,15 +73,17 @@ def main():
         first, _ = (send(node, given.photographs[at : at + 4], at) for at in (0, 4))
         add_user(node.store, "timer", PASSWORD, UserRole.ADMIN)
         token = issue_token(node.store, "timer", timedelta(days=1))
-        print(f"{'':44}{'median':>9}{'slowest':>9}   (ms, {REPEATS} runs)")
+        print(f"{'':44}{'median':>9}{'slowest':>9}{'node CPU':>10}   (ms, {REPEATS} runs)")
         headers = {"Authorization": f"Bearer {token}"}
         with httpx.Client(
             base_url=f"{node.url}/api", headers=headers, trust_env=False, timeout=60
         ) as api:
-            time_requests(api, first)
+            time_requests(node, api, first)
             time_pages(node)
             crowd(node, first.photos[0].id, 1500)
-            measure("study: its data, 1,500 lesions in an eye", api.get, f"studies/{first.id}")
+            measure(
+                node, "study: its data, 1,500 lesions in an eye", api.get, f"studies/{first.id}"
+            )
 
 
 def fill(node, number):
@@ -125,9 +128,9 @@ def crowd(node, photo_id, number):
         photo.findings = replace(photo.findings, lesions=lesions)
 
 
-def time_requests(api, study):
+def time_requests(node, api, study):
     for label, search in SEARCHES.items():
-        measure(f"list: {label}", partial(api.post, json=search), "studies/search")
+        measure(node, f"list: {label}", partial(api.post, json=search), "studies/search")
     photograph = f"photographs/{study.photos[0].id}"
     for label, path in {
         "study: its data": f"studies/{study.id}",
@@ -137,7 +140,7 @@ def time_requests(api, study):
         "administration: needs attention": "attention",
         "administration: a year's figures": "statistics?days=365",
     }.items():
-        measure(label, api.get, path)
+        measure(node, label, api.get, path)
 
 
 def time_pages(node):
@@ -162,17 +165,24 @@ def time_pages(node):
     show("Chromium: open the next study", preloaded)
 
 
-def measure(label, request, path):
-    times = []
-    for _ in range(REPEATS + 1):
+def measure(node, label, request, path):
+    request(path)
+    times, before = [], processor_ms(node)
+    for _ in range(REPEATS):
         start = time.perf_counter()
         request(path).raise_for_status()
         times.append(1000 * (time.perf_counter() - start))
-    show(label, times[1:])
+    show(label, times, f"{(processor_ms(node) - before) / REPEATS:10.0f}")
 
 
-def show(label, times):
-    print(f"{label:44}{statistics.median(times):9.0f}{max(times):9.0f}", flush=True)
+def processor_ms(node):
+    """The service's user and system time so far, which other load on the machine hardly alters."""
+    fields = Path(f"/proc/{node.child.pid}/stat").read_text().rpartition(")")[2].split()
+    return 1000 * (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def show(label, times, more=""):
+    print(f"{label:44}{statistics.median(times):9.0f}{max(times):9.0f}{more}", flush=True)
 
 
 if __name__ == "__main__":
