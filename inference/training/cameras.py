@@ -44,14 +44,19 @@ def veil(picture: Tensor, inside: Tensor, share: Tensor, dice: Dice) -> Tensor:
 
 
 def dust(picture: Tensor, dice: Dice, spots: int = 6) -> Tensor:
-    """Specks on the optics, dark or bright. Unlike blood they are nearly grey, and soft."""
+    """Dark specks on the optics and pale reflections. Unlike blood and exudate they are grey."""
     x, y = coordinates(picture.shape[-1], picture.device)
-    size = dice.log_uniform(1.5, 14, spots) * (2 / picture.shape[-1])
-    across = (-0.5 * ((x - dice.uniform(-0.8, 0.8, spots)) / size) ** 2).exp()
-    down = (-0.5 * ((y - dice.uniform(-0.8, 0.8, spots)) / size) ** 2).exp()
-    strength = dice.uniform(-0.22, 0.14, spots) * dice.chance(0.35)
-    marks = ((down * strength).squeeze(3).transpose(1, 2) @ across.squeeze(2))[:, None]
-    return picture * (1 + marks.clamp(max=0)) + marks.clamp(min=0) * picture.amax(1, keepdim=True)
+
+    def marks(count: int, sizes: tuple[float, float], share: float) -> Tensor:
+        size = dice.log_uniform(*sizes, count) * (2 / picture.shape[-1])
+        across = (-0.5 * ((x - dice.uniform(-0.85, 0.85, count)) / size) ** 2).exp()
+        down = (-0.5 * ((y - dice.uniform(-0.85, 0.85, count)) / size) ** 2).exp()
+        soft = (down.squeeze(3).transpose(1, 2) @ across.squeeze(2))[:, None]
+        return (soft * dice.uniform(1, 3)).clamp(max=1) ** 2 * dice.chance(share)
+
+    picture = picture * (1 - marks(spots, (1.3, 5), 0.6) * dice.uniform(0.05, 0.3))
+    glint = marks(spots // 3, (3, 25), 0.2) * dice.uniform(0.04, 0.3)
+    return picture + glint * picture.amax(1, keepdim=True)
 
 
 def grain(picture: Tensor, dice: Dice, most: float) -> Tensor:

@@ -10,16 +10,18 @@ from torch.nn import functional
 
 from inference.field import CELL
 from inference.networks import LesionNetwork, enlarge
-from inference.training.bank import Bank
+from inference.training.bank import Bank, Crop
 from inference.training.cameras import another_camera
 from inference.training.grade_labels import grade_loss, grade_steps
 from inference.training.labels import MASK_CLASSES
 from inference.training.loop import Losses, Schedule, fit, mixed_precision, place
 from inference.training.pasting import KINDS, make_donor, pasted_layers
 from inference.training.prepared import SIDE, Example
-from inference.training.views import Dice, random_view
+from inference.training.views import Dice, View, coordinates, random_view
 
 TEACHER_ENCODER = "convnext_tiny.fb_in22k_ft_in1k"
+# Canvas pixels from the disc's centre: nearer is disc and farther is not, on any camera.
+DISC_RADII = (50, 140)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,7 @@ class Batch:
     inside: Tensor
     masks: Tensor
     known: Tensor  # by picture and map
+    doubtful: Tensor  # pixels that may or may not be disc
     grade_steps: Tensor
     grade_weights: Tensor
 
@@ -70,7 +73,7 @@ class Batches:
         if example.masked:
             return [name in example.masked for name in MASK_CLASSES]
         taught = (self.bank.folder / f"{example.name}.masks.png").exists()
-        return [taught or example.healthy] * KINDS + [taught]
+        return [taught or example.healthy] * KINDS + [example.disc is not None]
 
     def draw(self) -> Batch:
         bank, side = self.bank, self.side
@@ -88,7 +91,10 @@ class Batches:
         picture, inside = bank.pictures(crops)
         picture = view.sample(picture, side, "bicubic")
         inside = view.sample(inside, side // CELL).round()
-        masks = view.sample(bank.masks(crops), side) * (enlarge(inside, CELL) / 255)
+        masks = view.sample(bank.masks(crops), side) / 255
+        core, doubtful = self._rough_disc(crops, view, zoom)
+        masks[:, KINDS:] += core
+        masks *= enlarge(inside, CELL)
         steps = bank.tensor([grade_steps(each.dr_grade, each.dr_any) for each in examples])
         # A zoomed view may have lost the lesions that earned the grade.
         steps = torch.where((zoom.view(-1, 1) > 1.3) & (steps > 0), math.nan, steps)
@@ -99,9 +105,29 @@ class Batches:
             inside=inside,
             masks=masks,
             known=bank.tensor([self.known[each.name] for each in examples]),
+            doubtful=doubtful,
             grade_steps=steps,
             grade_weights=bank.tensor([0.25 if each.masked else 1 for each in examples]),
         )
+
+    def _rough_disc(self, crops: list[Crop], view: View, zoom: Tensor) -> tuple[Tensor, Tensor]:
+        """Where only the disc's centre is known: its core, and the ring that its edge lies in.
+
+        With no word on other cameras' discs, the network would call their whole retina disc.
+        """
+        centres = self.bank.tensor(
+            [
+                (crop.example.disc[0] - crop.x, crop.example.disc[1] - crop.y)
+                if crop.example.disc and not crop.example.masked
+                else (math.nan, math.nan)
+                for crop in crops
+            ]
+        )
+        at = view.locate(centres[:, None] * (2 / self.window) - 1)[..., None, None]
+        x, y = coordinates(self.side, self.bank.device)
+        distance = torch.hypot(x - at[:, :, 0], y - at[:, :, 1]) * (self.side / 2 / zoom)
+        inner, outer = DISC_RADII
+        return distance < inner, (distance >= inner) & (distance < outer)
 
     def _paste(self, picture: Tensor, inside: Tensor, masks: Tensor, steps: Tensor) -> None:
         donors = [self.donors[n] for n in self.bank.random.choice(len(self.donors), self.pasted)]
@@ -115,10 +141,13 @@ class Batches:
         steps[:, 2] = torch.where(steps[:, 1] > 0, math.nan, 0)
 
 
-def map_losses(folded: Tensor, masks: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def map_losses(
+    folded: Tensor, masks: Tensor, known: Tensor, doubtful: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
     """Cross-entropy, Dice over the batch, and a penalty on the worst false alarms."""
     target = functional.pixel_unshuffle(masks, 2).contiguous(memory_format=torch.channels_last)
-    logits = folded.float()
+    unscored = functional.pad(functional.pixel_unshuffle(doubtful, 2), (0, 0, 0, 0, 4 * KINDS, 0))
+    logits = folded.masked_fill(unscored, -20).float().contiguous(memory_format=torch.channels_last)
 
     def by_map(values: Tensor) -> Tensor:
         return values.sum((2, 3)).unflatten(1, (-1, 4)).sum(2) * known
@@ -151,7 +180,7 @@ def train_lesions(
         picture = batch.picture.contiguous(memory_format=torch.channels_last)
         with mixed_precision(bank.device):
             maps, grade = forward(picture, batch.inside)
-        terms = score(maps, batch.masks, batch.known)
+        terms = score(maps, batch.masks, batch.known, batch.doubtful)
         named = dict(zip(("entropy", "dice", "alarms"), terms, strict=True))
         if mix.side == SIDE:  # a crop has no grade
             named["grade"] = 0.15 * grade_loss(grade, batch.grade_steps, batch.grade_weights)

@@ -88,8 +88,8 @@ def train(
     examples = prepare(data, work / "photographs")
     bank = Bank(examples, work / "photographs", torch.device(resolve_device(device)))
     torch.backends.cudnn.benchmark = True
-    _lesion_stages(bank, work, recipe, start)
     _overview_stages(bank, work, recipe, start)
+    _lesion_stages(bank, work, recipe, start)
 
     for network in NETWORKS:
         shutil.copyfile(weights_file(work, network), weights_file(out, network))
@@ -125,15 +125,15 @@ def _lesion_stages(bank: Bank, work: Path, recipe: Recipe, start: Path | None) -
 
 
 def _overview_stages(bank: Bank, work: Path, recipe: Recipe, start: Path | None) -> None:
-    if (out := weights_file(work, "overview")).exists():
-        return
+    """Leaves the bank with model-labelled landmarks, which the lesion network learns from too."""
     network = OverviewNetwork(pretrained=start is None)
     first = weights_file(start, "overview") if start else weights_file(work, "first-overview")
     if not first.exists():
         train_overview(network, bank, recipe.overview_batch, recipe.first_overview, first)
     load_weights(network, first)
     bank.examples = with_found_landmarks(network, bank)
-    train_overview(network, bank, recipe.overview_batch, recipe.overview, out)
+    if not (out := weights_file(work, "overview")).exists():
+        train_overview(network, bank, recipe.overview_batch, recipe.overview, out)
 
 
 def _steps(path: Path) -> int:

@@ -45,7 +45,7 @@ def teach(teacher: LesionNetwork, bank: Bank) -> None:
             cells = rows.reshape(len(rows), -1, CELL).max(axis=2)
             alarms = (cells > 255 * ALARM) * np.uint8(255)
             cv2.imwrite(str(bank.folder / f"{example.name}.alarms.png"), alarms)
-        levels[: len(LesionKind)][_ruled_out(example)] = 0
+        levels[_ruled_out(example)] = 0
         write_masks(bank.folder / f"{example.name}.masks.png", levels)
 
     with ThreadPoolExecutor() as pool:
@@ -69,9 +69,10 @@ def _turn(square: Tensor) -> Tensor:
 
 
 def _ruled_out(example: Example) -> list[bool]:
+    """By map. The last is the disc, which the overview network places better."""
     possible = set() if example.healthy else set(LesionKind)
     if example.dr_grade == Grade.MILD:
         possible &= {LesionKind.MICROANEURYSM}
     if example.dme_risk == DmeRisk.NO_EXUDATE:
         possible -= {LesionKind.HARD_EXUDATE}
-    return [kind not in possible for kind in LesionKind]
+    return [*(kind not in possible for kind in LesionKind), True]
