@@ -15,7 +15,18 @@ indexStructureDefinitionBundle(readJson("fhir/r4/profiles-resources.json"));
 indexSearchParameterBundle(readJson("fhir/r4/search-parameters.json"));
 
 const router = new FhirRouter();
-const repository = new MemoryRepository();
+const repository = new (class extends MemoryRepository {
+  // Medplum tests every stored resource in a search. Show it only those that could match.
+  search(request) {
+    const { resourceType, filters } = request;
+    const token = filters?.find(({ code }) => code === "identifier")?.value;
+    if (!token?.includes("2.25.") || token.includes(",")) return super.search(request);
+    const likely = [...(this.resources.get(resourceType) ?? [])].filter(([, { identifier }]) =>
+      identifier?.some(({ value }) => token.endsWith(value)),
+    );
+    return super.search.call({ resources: new Map([[resourceType, new Map(likely)]]) }, request);
+  }
+})();
 const validator = new Fhir();
 const capabilities = {
   resourceType: "CapabilityStatement",
@@ -46,7 +57,7 @@ async function answer({ method, url, headers }, body) {
   return [status, resource ?? outcome, location];
 }
 
-createServer(async (request, response) => {
+createServer({ keepAliveTimeout: 0 }, async (request, response) => {
   const chunks = [];
   for await (const chunk of request) chunks.push(chunk);
   const text = Buffer.concat(chunks).toString();
