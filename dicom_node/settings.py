@@ -58,9 +58,9 @@ class Role(StrEnum):
 
 
 class InferenceSettings(Section):
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     weights: Path | None = None
-    threshold: float | None = Field(None, gt=0, lt=1)
+    threshold: float | None = Field(default=None, gt=0, lt=1)
     second_readers: tuple[Text, ...] = ()
 
     @field_validator("second_readers")
@@ -103,19 +103,19 @@ class Route(Section):
 
 
 class WorkSettings(Section):
-    roles: frozenset[Role] = Field(frozenset(Role), min_length=1)
-    studies_at_once: int = Field(3, ge=1, le=64)
-    max_images_per_study: int = Field(200, ge=1)
-    retry_max_seconds: float = Field(300, gt=0)
-    takeover_seconds: float = Field(30, ge=2)
+    roles: frozenset[Role] = Field(default=frozenset(Role), min_length=1)
+    studies_at_once: int = Field(default=3, ge=1, le=64)
+    max_images_per_study: int = Field(default=200, ge=1)
+    retry_max_seconds: float = Field(default=300, gt=0)
+    takeover_seconds: float = Field(default=30, ge=2)
 
 
 class Settings(Section):
-    data_dir: Path = Field(Path("retinode-data"), validate_default=True)
+    data_dir: Path = Field(default=Path("retinode-data"), validate_default=True)
     database_url: SecretStr | None = None
     time_zone: ZoneInfo | None = None  # of the cameras' clocks; by default this machine's
     institution: str = ""
-    retention_days: float | None = Field(None, gt=0)
+    retention_days: float | None = Field(default=None, gt=0)
 
     dicom: DicomSettings = DicomSettings()
     web: WebSettings = WebSettings()

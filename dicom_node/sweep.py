@@ -34,7 +34,7 @@ log = structlog.get_logger()
 class Queue:
     name: str
     at_once: int  # on each node
-    due: tuple[sa.Select[Any], ...]  # study, time, and whether it yields to live work
+    due: tuple[sa.Select[int, Any, bool], ...]  # study, time, and whether it yields to live work
     job: Callable[..., None]
     arguments: tuple[str, ...] = ()
 
@@ -147,7 +147,7 @@ class Sweep:
 def _queues(settings: Settings, workflows: workflow.Workflows) -> list[Queue]:
     horizon = sa.bindparam("horizon", type_=UtcTime)
 
-    def studies(due: Any, *first: Any) -> sa.Select[Any]:
+    def studies(due: Any, *first: Any) -> sa.Select[int, Any, bool]:
         query = sa.select(Study.id, due, Study.backfill).where(due <= horizon)
         return query.order_by(*first, due).limit(WINDOW + 2 * settings.work.studies_at_once)
 

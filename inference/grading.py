@@ -40,7 +40,7 @@ def gather_evidence(maps: Maps, *grade_logits: NDArray[np.float32]) -> NDArray[n
 
 def grade_logits(evidence: NDArray[np.float64], calibration: Calibration) -> NDArray[np.float64]:
     """For grade 1 or worse, 2 or worse, 3 or worse, and 4."""
-    return np.asarray(calibration.grader) @ np.append(evidence, 1)
+    return np.asarray(calibration.grader @ np.append(evidence, 1), np.float64)
 
 
 def settle(
@@ -86,7 +86,7 @@ def _in_context(lesion: Lesion, context: float) -> Lesion:
 
 def _with_lesions(photo: PhotoFindings, lesions: tuple[Lesion, ...], whole: Grade) -> PhotoFindings:
     grade = max(_floor(lesions), whole)
-    flags = [flag for flag in photo.flags if flag is not Flag.GRADE_WITHOUT_LESIONS]
+    flags: list[Flag] = [flag for flag in photo.flags if flag is not Flag.GRADE_WITHOUT_LESIONS]
     if grade and not lesions:
         flags.append(Flag.GRADE_WITHOUT_LESIONS)
     risk = involved = None

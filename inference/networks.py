@@ -26,7 +26,7 @@ def enlarge(coarse: Tensor, factor: int) -> Tensor:
 
 def _strips(picture: Tensor) -> Tensor:
     """Batch x rows of cells x the cell's rows x (columns, channels): the order in memory."""
-    return picture.permute(0, 2, 3, 1).flatten(2).unflatten(1, (-1, CELL))
+    return torch.unflatten(picture.permute(0, 2, 3, 1).flatten(2), 1, (-1, CELL))
 
 
 def _enlarged_strips(cells: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ def contrast(picture: Tensor, inside: Tensor, span: int) -> Tensor:
         background, gain, spread = lighting(picture, inside, span)
         gain = gain * inside / spread
         strips = (_strips(picture) - _enlarged_strips(background)) * _enlarged_strips(gain)
-        return strips.clamp(-8, 8).flatten(1, 2).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
+        return torch.unflatten(strips.clamp(-8, 8).flatten(1, 2), 2, (-1, 3)).permute(0, 3, 1, 2)
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:

@@ -1,9 +1,13 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 pytest_plugins = ["tests.peers.fixtures"]
+
+# A shell ignores Ctrl-C for what it runs in the background, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

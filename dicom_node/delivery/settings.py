@@ -53,7 +53,7 @@ class DestinationSettings(BaseModel):
     name: Text
     release: Release
     callers: tuple[AeTitle, ...] = ()  # only studies from these; empty means from anyone
-    timeout_seconds: float = Field(30, gt=0)
+    timeout_seconds: float = Field(default=30, gt=0)
     tls: ClientTls | None = None
 
     def takes_studies_from(self, callers: Iterable[str]) -> bool:
@@ -68,7 +68,9 @@ class PacsSettings(DestinationSettings):
     """Reached by C-STORE at `host`, or by STOW-RS at `url`."""
 
     release: Release = Release.IMMEDIATELY
-    objects: frozenset[ObjectKind] = Field(frozenset(ObjectKind) - {ObjectKind.PDF}, min_length=1)
+    objects: frozenset[ObjectKind] = Field(
+        default=frozenset(ObjectKind) - {ObjectKind.PDF}, min_length=1
+    )
     compress: bool = True  # off for a PACS that accepts what its viewer cannot show
 
     host: Text | None = None

@@ -72,7 +72,7 @@ def run(paths: Sequence[Path], stay: bool) -> bool:
     if not instances:
         raise DemoError("there is no photograph to send")
     received = _Received()
-    for stop in (signal.SIGTERM, signal.SIGHUP):  # so that the folder is deleted then too
+    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # the folder is always deleted
         signal.signal(stop, signal.default_int_handler)
     with ExitStack() as parts:
         folder = Path(parts.enter_context(tempfile.TemporaryDirectory(prefix="retinode-demo-")))

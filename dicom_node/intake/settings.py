@@ -16,21 +16,23 @@ class DicomSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     host: Text = "127.0.0.1"
-    port: int = Field(11112, ge=0, le=65535)
+    port: int = Field(default=11112, ge=0, le=65535)
     ae_title: AeTitle = "RETINODE"
     allowed_callers: tuple[AeTitle, ...] = ()
     tls: ServerTls | None = None
-    stow_token: SecretStr | None = Field(None, min_length=16)  # STOW-RS is off without one
+    stow_token: SecretStr | None = Field(default=None, min_length=16)  # STOW-RS is off without one
 
-    settle_seconds: float = Field(10, ge=0)
-    incomplete_after_seconds: float = Field(300, ge=0)
+    settle_seconds: float = Field(default=10, ge=0)
+    incomplete_after_seconds: float = Field(default=300, ge=0)
 
     max_object_megabytes: float = Field(
         MAX_OBJECT_BYTES / MEGABYTE, gt=0, le=MAX_OBJECT_BYTES / MEGABYTE
     )
-    min_free_megabytes: float = Field(500, ge=0)  # left for the database and the reports
-    max_connections: int = Field(200, ge=1)
-    idle_seconds: float = Field(900, gt=0)  # a camera may hold its association between captures
+    min_free_megabytes: float = Field(default=500, ge=0)  # left for the database and the reports
+    max_connections: int = Field(default=200, ge=1)
+    idle_seconds: float = Field(
+        default=900, gt=0
+    )  # a camera may hold its association between captures
 
     @model_validator(mode="after")
     def _strangers_are_kept_out(self) -> Self:

@@ -22,7 +22,7 @@ from dicom_node.store.tables import (
 def queues(store: Store, destinations: Iterable[str]) -> dict[str, Queue]:
     studies = select(func.count(), func.min(Study.received_at))
     unsigned = studies.where(Study.state.in_(AWAITING_REVIEW))
-    queries: dict[str, Select[Any]] = {
+    queries: dict[str, Select[int, Any]] = {
         "analysis": select(func.count(), func.min(Image.received_at))
         .join_from(Study, Image)
         .where(Study.analyse_at.is_not(None), ~Image.analysed, Image.excluded.is_(None)),

@@ -82,8 +82,9 @@ def is_worse(findings: StudyFindings, than: StudyFindings) -> bool:
 
 
 def _raised(reading: EyeReading, unseen: Sequence[PhotoFindings]) -> EyeReading | None:
-    grades = [each.dr_grade for each in (reading, *unseen) if each.dr_grade is not None]
-    risks = [each.dme_risk for each in (reading, *unseen) if each.dme_risk is not None]
+    opinions: list[EyeReading | PhotoFindings] = [reading, *unseen]
+    grades = [each.dr_grade for each in opinions if each.dr_grade is not None]
+    risks = [each.dme_risk for each in opinions if each.dme_risk is not None]
     if any(photo.referable for photo in unseen) and max(grades, default=0) < REFERABLE_GRADE:
         return None
     return EyeReading(max(grades, default=None), max(risks, default=None))

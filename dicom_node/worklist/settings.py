@@ -28,11 +28,11 @@ class WebSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     host: Text = "127.0.0.1"
-    port: int = Field(8080, ge=0, le=65535)
+    port: int = Field(default=8080, ge=0, le=65535)
     tls: ServerTls | None = None
     trusted_proxies: tuple[Text, ...] = ("127.0.0.1", "::1")  # whose X-Forwarded-* are believed
-    idle_minutes: float = Field(30, gt=0)
-    login_hours: float = Field(12, gt=0)
+    idle_minutes: float = Field(default=30, gt=0)
+    login_hours: float = Field(default=12, gt=0)
     oidc: OidcSettings | None = None
 
     @model_validator(mode="after")

@@ -33,4 +33,23 @@ class DefaultEngine:
         folded, peaks, grade_logits = self._runtime.run("lesions", field.canvas, field.inside)
         maps = Maps(folded, peaks)
         lesions = find_lesions(maps, field.placement, self.kinds, self._mask_logits)
-        return Detection(lesions, maps, grade_logits)
+        return Detection(_counted_once(lesions), maps, grade_logits)
+
+
+def _counted_once(lesions: tuple[Lesion, ...]) -> tuple[Lesion, ...]:
+    """A red dot that both maps mark is one lesion, of the kind that the network is surer of."""
+    dots = [each for each in lesions if each.kind is LesionKind.MICROANEURYSM]
+    blots = [each for each in lesions if each.kind is LesionKind.HAEMORRHAGE]
+    if not (dots and blots):
+        return lesions
+    dot_boxes, blot_boxes = (
+        np.array([(*each.region.centre, each.region.width, each.region.height) for each in kind])
+        for kind in (dots, blots)
+    )
+    apart = np.abs(dot_boxes[:, None, :2] - blot_boxes[:, :2])
+    same = (apart < np.minimum(dot_boxes[:, None, 2:], blot_boxes[:, 2:]) / 2).all(axis=2)
+    doubles = {
+        id(min(blots[blot], dots[dot], key=lambda each: each.confidence))
+        for dot, blot in np.argwhere(same)
+    }
+    return tuple(each for each in lesions if id(each) not in doubles)

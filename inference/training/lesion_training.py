@@ -150,7 +150,7 @@ def map_losses(
     logits = folded.masked_fill(unscored, -20).float().contiguous(memory_format=torch.channels_last)
 
     def by_map(values: Tensor) -> Tensor:
-        return values.sum((2, 3)).unflatten(1, (-1, 4)).sum(2) * known
+        return torch.unflatten(values.sum((2, 3)), 1, (-1, 4)).sum(2) * known
 
     entropy = by_map(functional.binary_cross_entropy_with_logits(logits, target, reduction="none"))
     probability = logits.sigmoid()

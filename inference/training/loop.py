@@ -60,12 +60,9 @@ def place(network: nn.Module, device: torch.device) -> None:
     torch.set_flush_denormal(True)  # a confident background is full of them, and they are slow
     for layer in network.modules():
         # A CPU's bfloat16 gradients of wide or strided depthwise kernels are far slower.
-        depthwise = type(layer) is nn.Conv2d and layer.groups > 1
-        if (
-            device.type == "cpu"
-            and depthwise
-            and (layer.kernel_size, layer.stride) != ((3, 3), (1, 1))
-        ):
+        if device.type != "cpu" or type(layer) is not nn.Conv2d or layer.groups == 1:
+            continue
+        if (layer.kernel_size, layer.stride) != ((3, 3), (1, 1)):
             layer.__class__ = _Float32Convolution
 
 
