@@ -98,7 +98,9 @@ class Analyzer:
             photo = PhotoFindings(Status.UNGRADABLE, reason, eye, size, flags=flags)
         else:
             photo = self._gradable(photograph, field, anatomy)
-        evidence = gather_evidence(detection.maps, detection.grade_logits, overview.logits[1:])
+        evidence = gather_evidence(
+            detection.lesions, detection.maps, detection.grade_logits, overview.logits[1:]
+        )
         if overview.is_fundus:  # marks on a doubtful picture refer nobody
             photo = settle(photo, detection.lesions, evidence, self.calibration, self.threshold)
         return Examination(photo, detection.lesions, evidence, detection.maps, field.placement)

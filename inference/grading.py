@@ -19,28 +19,40 @@ from inference.findings import (
     Region,
     Status,
 )
-from inference.lesions import DISC, LOGITS, PROBABILITIES, Maps
+from inference.lesions import DISC, PROBABILITIES, Maps
 from inference.manifest import Calibration
 
+CLEAR_LESION = 1.5  # logit of its peak
+SEVERE_LEAD = 1.5  # logits by which referral leads a severe grade
+MILD_MARGIN = 0.6  # logits below the referral threshold at which microaneurysms still count
 DME_DISTANCE = 1.0  # disc diameters from the fovea
 MACULAR_DISTANCE = 2.0
 MACULAR_KINDS = (LesionKind.HAEMORRHAGE, LesionKind.HARD_EXUDATE)
 
 
-def gather_evidence(maps: Maps, *grade_logits: NDArray[np.float32]) -> NDArray[np.float64]:
-    """For each kind its extent and its strongest sign, then both networks' grade logits.
+def gather_evidence(
+    candidates: Sequence[Lesion], maps: Maps, *grade_logits: NDArray[np.float32]
+) -> NDArray[np.float64]:
+    """For each kind its clear lesions, then each kind's extent, then both networks' grade logits.
 
-    All of it varies smoothly with the picture, so that no threshold can flip a referral.
+    A lesion counts by degrees as it nears `CLEAR_LESION`, so that none can flip a referral alone.
     """
-    counts = np.stack([np.bincount(cells.ravel(), minlength=256) for cells in maps.peaks[:DISC]])
-    extent = np.log1p(counts @ PROBABILITIES**2)
-    strongest = LOGITS[maps.peaks[:DISC].max(axis=(1, 2))].clip(-4, 4) / 2
-    return np.concatenate([extent, strongest, *grade_logits])
+    clear = dict.fromkeys(LesionKind, 0.0)
+    for lesion in candidates:
+        clear[lesion.kind] += _probability(4 * (_logit(lesion.confidence) - CLEAR_LESION))
+    levels = np.stack([np.bincount(cells.ravel(), minlength=256) for cells in maps.peaks[:DISC]])
+    extent = levels @ PROBABILITIES**2
+    return np.concatenate([np.log1p([*clear.values(), *extent]), *grade_logits])
 
 
 def grade_logits(evidence: NDArray[np.float64], calibration: Calibration) -> NDArray[np.float64]:
-    """For grade 1 or worse, 2 or worse, 3 or worse, and 4."""
-    return np.asarray(calibration.grader @ np.append(evidence, 1), np.float64)
+    """For grade 2 or worse, 3 or worse, and 4.
+
+    Proliferative disease may show few lesions, so an eye that looks severe as a whole is referred.
+    """
+    logits = np.asarray(calibration.grader @ np.append(evidence, 1), np.float64)
+    logits[0] = max(logits[0], logits[1] + SEVERE_LEAD)
+    return logits
 
 
 def settle(
@@ -52,9 +64,9 @@ def settle(
 ) -> PhotoFindings:
     """The lesions reported set the grade's floor; the photograph's score can only raise it."""
     logits = grade_logits(evidence, calibration)
-    _, score, severe, proliferative = map(_probability, logits)
+    score, severe, proliferative = map(_probability, logits)
     # A faint mark counts in an eye that is plainly diseased, and not in one that looks healthy.
-    context = float(logits[1]) - _logit(calibration.threshold)
+    context = float(logits[0]) - _logit(calibration.threshold)
     weighed = (_in_context(lesion, context) for lesion in candidates)
     lesions = tuple(lesion for lesion in weighed if lesion.confidence >= 0.5)
     whole = Grade.NONE
@@ -78,9 +90,9 @@ def without_lesions(photo: PhotoFindings, indexes: Collection[int]) -> PhotoFind
 
 def _in_context(lesion: Lesion, context: float) -> Lesion:
     if lesion.kind is LesionKind.MICROANEURYSM:
-        shift = min(context, 0)
+        shift = 12 * min(context + MILD_MARGIN, 0)
     else:
-        shift = 0 if context >= 0 else 3 * context - 3
+        shift = 0 if context >= 0 else 6 * context - 4
     return replace(lesion, confidence=_probability(_logit(lesion.confidence) + shift))
 
 

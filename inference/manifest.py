@@ -23,7 +23,7 @@ class Calibration:
     """What turns the networks' logits into findings. Lists by kind follow `LesionKind`."""
 
     mask_logits: Sequence[float]  # by kind: a pixel above this is lesion
-    grader: Sequence[Sequence[float]]  # for grades 1 to 4: a weight per piece of evidence, a bias
+    grader: Sequence[Sequence[float]]  # for grades 2 to 4: a weight per piece of evidence, a bias
     threshold: float  # refer from this score
     severe: float  # grade 3 from this score
     proliferative: float

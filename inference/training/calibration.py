@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from inference.analyzer import Analyzer, Examination
-from inference.findings import LesionKind
+from inference.findings import LesionKind, Status
 from inference.lesions import LOGITS
 from inference.manifest import Calibration
 from inference.networks import GRADE_STEPS
@@ -20,9 +20,16 @@ from inference.training.grade_labels import grade_steps
 from inference.training.labels import Labelled, read_mask
 from inference.training.prepared import read_photograph
 
-EVIDENCE = 2 * len(LesionKind) + 2 * GRADE_STEPS
+KINDS = len(LesionKind)
+EVIDENCE = 2 * KINDS + 2 * GRADE_STEPS
+# Extents and the overview's opinion shift with the camera, so they bear only on severe grades.
+FOR_REFERRAL = np.repeat([1, 0, 1, 0], [KINDS, KINDS, GRADE_STEPS, GRADE_STEPS])
 UNFITTED = Calibration(
-    [0.0] * len(LesionKind), [[0.0] * (EVIDENCE + 1)] * GRADE_STEPS, 0.5, 0.5, 0.5
+    mask_logits=[0.0] * KINDS,
+    grader=[[0.0] * (EVIDENCE + 1)] * (GRADE_STEPS - 1),
+    threshold=0.75,
+    severe=0.7,
+    proliferative=0.5,
 )
 PENALTY = 4.0
 FEWEST_OF_EACH = 5  # held-out photographs on each side of a step, to fit it
@@ -35,13 +42,13 @@ def calibrate(analyzer: Analyzer, rows: Sequence[tuple[Labelled, bool]]) -> Cali
     pairs = [
         (found.evidence, grade_steps(row.dr_grade, row.dr_any))
         for row, found in _examined(analyzer, held_out)
-        if found.evidence is not None
+        if found.findings.status is Status.GRADED
     ]
     evidence = np.array([each for each, _ in pairs]).reshape(-1, EVIDENCE)
     steps = np.array([each for _, each in pairs]).reshape(-1, GRADE_STEPS)
     grader = [
-        fit_step(evidence, answers) or list(old)
-        for answers, old in zip(steps.T, before.grader, strict=True)
+        fit_step(evidence * (FOR_REFERRAL if step == 1 else 1), steps[:, step]) or list(old)
+        for step, old in enumerate(before.grader, 1)
     ]
     masked = [row for row, _ in rows if row.masks]
     mask_logits = _best_dice(analyzer, masked) if masked else before.mask_logits

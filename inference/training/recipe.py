@@ -26,7 +26,7 @@ from inference.training.calibration import UNFITTED, calibrate
 from inference.training.lesion_training import Mix, make_teacher, train_lesions
 from inference.training.loop import Schedule, load_weights
 from inference.training.overview_training import train_overview, with_found_landmarks
-from inference.training.prepared import SIDE, prepare, training_rows
+from inference.training.prepared import SIDE, example_name, prepare, training_rows
 from inference.training.teaching import teach
 
 
@@ -104,7 +104,9 @@ def train(
     )
     # The manifest appears in `out` only once calibrated: an uncalibrated folder must never load.
     write_manifest(manifest, work)
-    calibration = calibrate(Analyzer(Options(device, work)), training_rows(data))
+    distinct = {example.name for example in examples}
+    rows = [(row, held) for row, held in training_rows(data) if example_name(row) in distinct]
+    calibration = calibrate(Analyzer(Options(device, work)), rows)
     manifest = replace(manifest, calibration=calibration)
     write_manifest(manifest, out)
     return manifest

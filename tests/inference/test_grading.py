@@ -28,7 +28,7 @@ def lesion(kind, x=1600, width=10, confidence=0.99):
 
 def settled(candidates, score, threshold=0.5, photo=PHOTO):
     logit = math.log(score / (1 - score))
-    grader = [[logit], [logit], [-9], [-9]]
+    grader = [[logit], [-9], [-9]]
     calibration = replace(SHIPPED, grader=grader, threshold=0.5)
     return settle(photo, candidates, np.zeros(0), calibration, threshold)
 
