@@ -52,13 +52,13 @@ class Recipe:
 
 STANDARD = Recipe(
     large_teacher=False,
-    teacher_mix=Mix(256, masked=9, taught=0, healthy=1, pasted=2),
-    teacher=Schedule(2300, 2e-3),
+    teacher_mix=Mix(256, masked=7, taught=0, healthy=2, pasted=3),
+    teacher=Schedule(3900, 2e-3),
     lesion_mix=Mix(256, masked=7, taught=1, healthy=2, pasted=2),
-    lesions=Schedule(5000, 1.5e-3),
+    lesions=Schedule(2750, 1e-3),
     overview_batch=8,
-    first_overview=Schedule(350, 1.5e-3),
-    overview=Schedule(1000, 1e-3),
+    first_overview=Schedule(390, 1.5e-3),
+    overview=Schedule(590, 1e-3),
 )
 # For a GPU. Whole photographs also train the lesion network's own view of the grade.
 LARGE = Recipe(
@@ -98,7 +98,7 @@ def train(
         version="-".join(each[:4] for each in sums.values()),
         sha256=sums,
         command=command,
-        data=Counter(example.set_name for example in examples),
+        data=dict(Counter(example.set_name for example in examples)),
         steps={path.stem: _steps(path) for path in sorted(work.glob("*.safetensors"))},
         calibration=calibration,
     )
