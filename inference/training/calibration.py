@@ -27,9 +27,9 @@ FOR_REFERRAL = np.repeat([1, 0, 1, 0], [KINDS, KINDS, GRADE_STEPS, GRADE_STEPS])
 UNFITTED = Calibration(
     mask_logits=[0.0] * KINDS,
     grader=[[0.0] * (EVIDENCE + 1)] * (GRADE_STEPS - 1),
-    threshold=0.75,
+    threshold=0.8,
     severe=0.7,
-    proliferative=0.5,
+    proliferative=0.45,
 )
 PENALTY = 4.0
 FEWEST_OF_EACH = 5  # held-out photographs on each side of a step, to fit it

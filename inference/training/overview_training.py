@@ -83,7 +83,7 @@ def train_overview(
     fit(network, losses, schedule, out)
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def with_found_landmarks(network: OverviewNetwork, bank: Bank) -> list[Example]:
     """Model-label the disc and fovea where the network is sure, so that other cameras have them."""
     network.to(bank.device).eval()

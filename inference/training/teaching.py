@@ -23,7 +23,7 @@ LEVELS = 15  # few, so that the files stay small
 ALARM = 0.25  # a healthy eye's cells above this are visited more often
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def teach(teacher: LesionNetwork, bank: Bank) -> None:
     """Write its masks, less what each grade rules out, and its false alarms on healthy eyes."""
     waiting = [
