@@ -87,7 +87,7 @@ class Analyzer:
         picture, inside = field.overview()
         maps, logits = self._runtime.run("overview", picture, inside)
         overview = Overview(picture, inside, maps, logits)
-        if reason := reason_to_skip(overview):
+        if reason := reason_to_skip(field, overview):
             return Examination(PhotoFindings(Status.SKIPPED, reason, photograph.eye, size))
 
         detection = self._engine.detect(field)
@@ -101,7 +101,7 @@ class Analyzer:
         evidence = gather_evidence(
             detection.lesions, detection.maps, detection.grade_logits, overview.logits[1:]
         )
-        if overview.is_fundus:  # marks on a doubtful picture refer nobody
+        if overview.shows_retina:
             photo = settle(photo, detection.lesions, evidence, self.calibration, self.threshold)
         return Examination(photo, detection.lesions, evidence, detection.maps, field.placement)
 

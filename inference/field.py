@@ -80,6 +80,7 @@ class Field:
     canvas: Pixels
     inside: NDArray[np.uint8]  # per cell: 1 where the camera saw retina
     framed: bool  # it has a camera's round border, rather than filling the picture
+    one_of_several: bool = False  # such as both eyes on one sheet
 
     def overview(self) -> tuple[Pixels, NDArray[np.uint8]]:
         """The canvas and `inside`, small and square."""
@@ -96,7 +97,8 @@ def find_field(photograph: Photograph) -> Field:
         pixels = photograph.pixels
         source_size = pixels.shape[1], pixels.shape[0]
 
-    outline = _outline(pixels) * np.float32(source_size)
+    shares, fields = _outline(pixels)
+    outline = shares * np.float32(source_size)
     _, radius = cv2.minEnclosingCircle(outline)
     low, high = outline.min(axis=0), outline.max(axis=0)
     steps = np.ceil((high - low) / (2 * radius) * FIELD_DIAMETER / CANVAS_STEP - 0.25)
@@ -109,11 +111,11 @@ def find_field(photograph: Photograph) -> Field:
     cv2.fillConvexPoly(inside, np.round(corners * 16).astype(np.int32), (1,), shift=4)
     inside = cast(Pixels, cv2.erode(inside, np.ones((3, 3), np.uint8), borderValue=(0,)))
     framed = cv2.contourArea(outline) < 0.97 * float(np.prod(high - low))
-    return Field(placement, placement.canvas_from(pixels), inside, framed)
+    return Field(placement, placement.canvas_from(pixels), inside, framed, fields > 1)
 
 
-def _outline(pixels: Pixels) -> NDArray[np.float32]:
-    """The convex outline of the field, in shares of the picture's width and height."""
+def _outline(pixels: Pixels) -> tuple[NDArray[np.float32], int]:
+    """The field's convex outline in shares of the picture's sides, and how many fields it has."""
     shrink = THUMBNAIL_SIDE / max(pixels.shape)
     size = max(round(pixels.shape[1] * shrink), 8), max(round(pixels.shape[0] * shrink), 8)
     small = cv2.resize(pixels, size)
@@ -123,7 +125,7 @@ def _outline(pixels: Pixels) -> NDArray[np.float32]:
     if np.sort(np.abs(corners.astype(int) - border).max(axis=1))[1] > 8 or (
         border.max() > 60 and np.ptp(border) > 25
     ):
-        return whole  # the corners show a scene, not a black, grey or white border
+        return whole, 0  # the corners show a scene, not a black, grey or white border
 
     red, green, blue = cv2.split(cv2.absdiff(small, (*map(float, border), 0.0)))  # type: ignore[call-overload]
     light = cv2.medianBlur(cv2.max(red, cv2.max(green, blue)), 3)
@@ -132,10 +134,12 @@ def _outline(pixels: Pixels) -> NDArray[np.float32]:
     # Opening removes text and the camera's orientation notch.
     lit = cv2.morphologyEx(lit, cv2.MORPH_OPEN, np.ones((13, 13), np.uint8))
     contours, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    largest = max(contours, key=cv2.contourArea, default=None)
-    if largest is None or cv2.contourArea(largest) < 0.03 * lit.size:
-        return whole
-    return ((cv2.convexHull(largest)[:, 0] + 0.5) / size).astype(np.float32)
+    patches = [each for each in contours if cv2.contourArea(each) > 0.03 * lit.size]
+    if not patches:
+        return whole, 0
+    largest = max(patches, key=cv2.contourArea)
+    fields = sum(cv2.contourArea(each) > cv2.contourArea(largest) / 2 for each in patches)
+    return ((cv2.convexHull(largest)[:, 0] + 0.5) / size).astype(np.float32), fields
 
 
 def _square(picture: NDArray[np.uint8], side: int, shrunk_by: int) -> NDArray[np.uint8]:

@@ -40,17 +40,31 @@ class Overview:
     def is_fundus(self) -> bool:
         return bool(self.logits[0] >= SURELY_FUNDUS)
 
+    @property
+    def readable(self) -> NDArray[np.bool_]:
+        """By cell."""
+        clarity, blur = self.maps[2:]
+        return np.asarray((clarity > math.log(LEAST_CLARITY)) & (blur < math.log(MOST_BLUR)))
+
+    @property
+    def shows_retina(self) -> bool:
+        """In a blink or a doubtful picture, what looks like a lesion is noise."""
+        colours = self.colours()
+        return self.is_fundus and colours.size > 0 and not _is_black(colours)
+
     def colours(self) -> NDArray[np.uint8]:
         """The RGB of each cell inside the field."""
         cells = cv2.resize(self.picture, self.inside.shape, interpolation=cv2.INTER_LINEAR)
         return np.asarray(cells, np.uint8)[self.inside > 0]
 
 
-def reason_to_skip(overview: Overview) -> str | None:
+def reason_to_skip(field: Field, overview: Overview) -> str | None:
     """A blink or a flash is a failed fundus photograph, not another kind of picture."""
     colours = overview.colours()
-    if not colours.size or np.percentile(colours.max(axis=1), 90) < BLACK:
+    if not colours.size or _is_black(colours):
         return None
+    if field.one_of_several:
+        return "a montage: the picture holds several photographs"
     exposed = colours[colours.min(axis=1) < BRIGHT]
     if len(exposed) > 0.2 * len(colours) and np.ptp(exposed, axis=1).mean() < LEAST_COLOUR:
         return "not a colour fundus photograph: the picture is monochrome"
@@ -68,11 +82,12 @@ def reason_ungradable(field: Field, overview: Overview, anatomy: Anatomy) -> str
     if field.placement.diameter < FEWEST_PIXELS:
         across = round(field.placement.diameter)
         return f"too few pixels: the field is {across} across, and {FEWEST_PIXELS} are needed"
-    clarity, blur = overview.maps[2:]
-    readable = (clarity > math.log(LEAST_CLARITY)) & (blur < math.log(MOST_BLUR))
+    readable = overview.readable
     circle = math.pi / 4 * inside.size
     if inside.sum() < LEAST_FIELD * circle:
         return f"{TOO_DARK}: much of the field is unlit or cut off"
+    if _is_black(overview.colours()):
+        return TOO_DARK
     if readable[inside].mean() < LEAST_READABLE:
         return _cause(overview, ~readable[inside])
     if anatomy.fovea and anatomy.macula_in_view:
@@ -84,6 +99,10 @@ def reason_ungradable(field: Field, overview: Overview, anatomy: Anatomy) -> str
     if anatomy.disc is None and anatomy.fovea is None:
         return "macula not in view, nor the optic disc"
     return None
+
+
+def _is_black(colours: NDArray[np.uint8]) -> bool:
+    return bool(np.percentile(colours.max(axis=1), 90) < BLACK)
 
 
 def _macula(field: Field, anatomy: Anatomy, cells: int) -> NDArray[np.bool_]:
