@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -62,6 +63,7 @@ class Analyzer:
         )
         self._runtime = load_runtime(options, manifest)
         self._engine = DefaultEngine(self._runtime, manifest)
+        cv2.setNumThreads(1)  # the lanes fill the cores; OpenCV's own threads only slow small calls
         self._pool = ThreadPoolExecutor(self._runtime.lanes, "analysis")
 
     @property

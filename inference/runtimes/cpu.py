@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from inference.photograph import Pixels
 from inference.runtimes.quiet_openvino import openvino
 
 MOST_LANES = 8
+SHAPES_PER_LANE = 2  # fixed shapes run a quarter faster, but each holds its own buffers
 PACKAGE = Path(__file__).parent.parent
 
 
@@ -49,13 +50,10 @@ class CpuRuntime:
         self._compiling = threading.Lock()
 
     def run(self, network: str, picture: Pixels, inside: NDArray[np.uint8]) -> list[NDArray[Any]]:
-        # Fixed shapes run a quarter faster. A lane keeps one, as each holds its own buffers.
-        shape, request = getattr(self._local, network, (None, None))
-        if shape != picture.shape:
-            request = None
-            setattr(self._local, network, (None, None))
-            request = self._compile(network, picture.shape, inside.shape)
-            setattr(self._local, network, (picture.shape, request))
+        lane = vars(self._local)
+        if network not in lane:
+            lane[network] = lru_cache(SHAPES_PER_LANE)(partial(self._compile, network))
+        request = lane[network](picture.shape, inside.shape)
         outputs = request.infer([picture, inside], share_inputs=True, share_outputs=True)
         return list(outputs.to_tuple())
 

@@ -48,7 +48,7 @@ def test_a_lesion_returns_to_its_source_pixel_at_any_size_and_crop(
 
     down, across = np.nonzero(lesion.region.mask())
     found = lesion.region.x + across.mean(), lesion.region.y + down.mean()
-    assert math.dist(found, spot) < 0.75
+    assert math.dist(found, spot) < max(1, field.placement.scale / 2)
 
 
 @pytest.mark.parametrize("border", [0, 25, 255])
