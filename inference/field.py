@@ -98,7 +98,7 @@ def find_field(photograph: Photograph) -> Field:
         source_size = pixels.shape[1], pixels.shape[0]
 
     shares, fields = _outline(pixels)
-    outline = shares * np.float32(source_size)
+    outline = shares * np.array(source_size, np.float32)
     _, radius = cv2.minEnclosingCircle(outline)
     low, high = outline.min(axis=0), outline.max(axis=0)
     steps = np.ceil((high - low) / (2 * radius) * FIELD_DIAMETER / CANVAS_STEP - 0.25)

@@ -62,7 +62,7 @@ class Maps:
 
 
 def to_level(logits: NDArray[np.floating] | float) -> NDArray[np.uint8]:
-    return (np.asarray(logits) * LEVELS_PER_LOGIT + 128.5).clip(0, 255).astype(np.uint8)
+    return np.asarray(np.clip(logits * LEVELS_PER_LOGIT + 128.5, 0, 255), np.uint8)
 
 
 LOGITS = (np.arange(256, dtype=np.float32) - 128) / LEVELS_PER_LOGIT

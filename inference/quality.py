@@ -65,7 +65,8 @@ def reason_to_skip(field: Field, overview: Overview) -> str | None:
         return None
     if field.one_of_several:
         return "a montage: the picture holds several photographs"
-    exposed = colours[colours.min(axis=1) < BRIGHT]
+    # A flash whitens a camera's round field; a sheet of paper is white to its corners.
+    exposed = colours[colours.min(axis=1) < BRIGHT] if field.framed else colours
     if len(exposed) > 0.2 * len(colours) and np.ptp(exposed, axis=1).mean() < LEAST_COLOUR:
         return "not a colour fundus photograph: the picture is monochrome"
     red, _, blue = colours.mean(axis=0)

@@ -26,7 +26,7 @@ class DicomSettings(BaseModel):
     incomplete_after_seconds: float = Field(default=300, ge=0)
 
     max_object_megabytes: float = Field(
-        MAX_OBJECT_BYTES / MEGABYTE, gt=0, le=MAX_OBJECT_BYTES / MEGABYTE
+        default=MAX_OBJECT_BYTES / MEGABYTE, gt=0, le=MAX_OBJECT_BYTES / MEGABYTE
     )
     min_free_megabytes: float = Field(default=500, ge=0)  # left for the database and the reports
     max_connections: int = Field(default=200, ge=1)

@@ -84,7 +84,8 @@ def _exported(weights: Path, manifest: Manifest) -> Path:
         if not folder.is_dir():
             made = Path(scratch.name, "networks")
             made.mkdir()
-            command = [sys.executable, "-m", "inference.runtimes.export", weights.resolve(), made]
+            command = [sys.executable, "-m", "inference.runtimes.export"]
+            command += [str(weights.resolve()), str(made)]
             done = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True)
             if done.returncode:
                 raise WeightsError(f"cannot convert the weights in {weights}: {done.stderr[-300:]}")

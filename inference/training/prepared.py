@@ -84,7 +84,7 @@ def prepare(data: Path, folder: Path) -> list[Example]:
     if not index.exists():
         folder.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor() as pool:
-            made = list(pool.map(lambda row: _prepare(*row, folder), training_rows(data)))
+            made = list(pool.map(lambda row: _prepare(row[0], row[1], folder), training_rows(data)))
         index.write_text(json.dumps([asdict(each) for each in _distinct(made)]))
     return [Example(**each) for each in json.loads(index.read_text())]
 

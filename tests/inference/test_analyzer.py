@@ -99,6 +99,13 @@ def test_other_pictures_are_never_graded(analyzer, picture):
     assert photo.referable is not False
 
 
+def test_a_scanned_form_is_skipped_rather_than_called_overexposed(analyzer):
+    page = np.full((1750, 1240, 3), 255, np.uint8)
+    for line in range(30):
+        cv2.putText(page, "Consent form", (90, 120 + 45 * line), 0, 1.2, (0, 0, 0), 2)
+    assert analysed(analyzer, page).status is Status.SKIPPED
+
+
 def test_a_fovea_out_of_view_is_not_guessed(analyzer, samples):
     row = samples["idrid_142"]
     x, y = map(int, row.disc)
