@@ -27,7 +27,7 @@ from inference.lesions import Maps
 from inference.manifest import MANIFEST, read_manifest, verify
 from inference.options import Options
 from inference.photograph import Photograph
-from inference.quality import Overview, reason_to_skip, reason_ungradable
+from inference.quality import Overview, plain_lesions, reason_to_skip, reason_ungradable
 from inference.runtimes import load_runtime
 
 
@@ -98,13 +98,13 @@ class Analyzer:
             eye, flags = _which_eye(photograph.eye, anatomy)
             flags = tuple(flag for flag in flags if flag is not Flag.EYE_CONFLICT)
             photo = PhotoFindings(Status.UNGRADABLE, reason, eye, size, flags=flags)
+            believed = plain_lesions(detection.lesions, field, overview, anatomy)
         else:
-            photo = self._gradable(photograph, field, anatomy)
+            photo, believed = self._gradable(photograph, field, anatomy), detection.lesions
         evidence = gather_evidence(
             detection.lesions, detection.maps, detection.grade_logits, overview.logits[1:]
         )
-        if overview.shows_retina:
-            photo = settle(photo, detection.lesions, evidence, self.calibration, self.threshold)
+        photo = settle(photo, believed, evidence, self.calibration, self.threshold)
         return Examination(photo, detection.lesions, evidence, detection.maps, field.placement)
 
     def _gradable(self, photograph: Photograph, field: Field, anatomy: Anatomy) -> PhotoFindings:

@@ -1,6 +1,7 @@
 """Is it a colour fundus photograph, and is it good enough to clear an eye?"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from inference.anatomy import Anatomy
 from inference.field import Field
+from inference.findings import Lesion, LesionKind
 from inference.photograph import Pixels
 
 FEWEST_PIXELS = 400  # across the field
@@ -17,6 +19,10 @@ MOST_BLUR = 1.4  # Gaussian width in overview pixels, of which the field has 512
 LEAST_READABLE = 0.6  # share of the field
 LEAST_FIELD = 0.5  # share of its circle that the lit field must fill
 DARK, BRIGHT = 30, 235  # green levels
+LEAST_LIGHT = 18  # the brightest channel's level in a readable cell
+CLIPPED = 250  # green level
+BARELY_READABLE = 0.25  # share of the field
+PLAIN_EXUDATES, PLAIN_CONFIDENCE = 3, 0.9
 BLACK = 12  # the brightest channel's level in a blink
 LEAST_COLOUR = 3.0  # levels between channels
 MOST_BLUE = 1.8  # times the red; the bluest real camera seen gives 1.5
@@ -44,18 +50,17 @@ class Overview:
     def readable(self) -> NDArray[np.bool_]:
         """By cell."""
         clarity, blur = self.maps[2:]
-        return np.asarray((clarity > math.log(LEAST_CLARITY)) & (blur < math.log(MOST_BLUR)))
+        sharp = (clarity > math.log(LEAST_CLARITY)) & (blur < math.log(MOST_BLUR))
+        # Large vessels outlast lesions in the dark and in glare, so exposure is judged directly.
+        cells = self._cells()
+        return np.asarray(sharp & (cells.max(axis=2) >= LEAST_LIGHT) & (cells[..., 1] < CLIPPED))
 
-    @property
-    def shows_retina(self) -> bool:
-        """In a blink or a doubtful picture, what looks like a lesion is noise."""
-        colours = self.colours()
-        return self.is_fundus and colours.size > 0 and not _is_black(colours)
+    def _cells(self) -> Pixels:
+        return np.asarray(cv2.resize(self.picture, self.inside.shape), np.uint8)
 
     def colours(self) -> NDArray[np.uint8]:
         """The RGB of each cell inside the field."""
-        cells = cv2.resize(self.picture, self.inside.shape, interpolation=cv2.INTER_LINEAR)
-        return np.asarray(cells, np.uint8)[self.inside > 0]
+        return self._cells()[self.inside > 0]
 
 
 def reason_to_skip(field: Field, overview: Overview) -> str | None:
@@ -100,6 +105,28 @@ def reason_ungradable(field: Field, overview: Overview, anatomy: Anatomy) -> str
     if anatomy.disc is None and anatomy.fovea is None:
         return "macula not in view, nor the optic disc"
     return None
+
+
+def plain_lesions(
+    candidates: Sequence[Lesion], field: Field, overview: Overview, anatomy: Anatomy
+) -> Sequence[Lesion]:
+    """What can be believed in an ungradable photograph.
+
+    Blur turns vessels into haemorrhages and reflections into cotton wool; only exudate survives it.
+    """
+    if not overview.is_fundus or not (anatomy.disc or anatomy.fovea):
+        return ()
+    if np.median(overview.colours().max(axis=1)) < LEAST_LIGHT:
+        return ()  # so few levels that their steps look like lesions
+    enough_pixels = field.placement.diameter >= FEWEST_PIXELS
+    if enough_pixels and overview.readable[overview.inside > 0].mean() >= BARELY_READABLE:
+        return candidates
+    exudates = [
+        each
+        for each in candidates
+        if each.kind is LesionKind.HARD_EXUDATE and each.confidence >= PLAIN_CONFIDENCE
+    ]
+    return exudates if len(exudates) >= PLAIN_EXUDATES else ()
 
 
 def _is_black(colours: NDArray[np.uint8]) -> bool:

@@ -71,10 +71,12 @@ def test_only_a_plausible_spacing_gives_millimetres(analyzer, spacing, kept):
         (lambda p: (0.1 * p + (150, 110, 80)) * (p[..., :1] > 20), "out of focus or hazy"),
         (lambda p: p // 40, "too dark"),
         (lambda p: p * 0, "too dark"),
+        (lambda p: p // 16, "too dark"),
+        (lambda p: p * 4.0, "overexposed"),
         (lambda p: (p * 3.0 + 90) * (p[..., :1] > 20), "overexposed"),
         (lambda p: cv2.resize(p, (256, 256), interpolation=cv2.INTER_AREA), "too few pixels"),
     ],
-    ids=["blurred", "cataract", "blink", "black", "flash", "thumbnail"],
+    ids=["blurred", "cataract", "blink", "black", "dim", "clipped", "flash", "thumbnail"],
 )
 def test_a_poor_photograph_is_ungradable_with_a_reason_to_act_on(analyzer, spoil, reason):
     photo = analysed(analyzer, spoil(RETINA))
@@ -104,6 +106,15 @@ def test_a_scanned_form_is_skipped_rather_than_called_overexposed(analyzer):
     for line in range(30):
         cv2.putText(page, "Consent form", (90, 120 + 45 * line), 0, 1.2, (0, 0, 0), 2)
     assert analysed(analyzer, page).status is Status.SKIPPED
+
+
+def test_blur_refers_no_healthy_eye_and_haze_hides_no_plain_exudate(analyzer, samples):
+    healthy, sick = (pixels_of(samples[name]) for name in ("rfmid2_validation_849", "idrid_001"))
+    blurred = analysed(analyzer, cv2.GaussianBlur(healthy, (0, 0), 10))
+    assert (blurred.status, blurred.referable) == (Status.UNGRADABLE, None)
+    sick = sick[::2, ::2]
+    hazy = analysed(analyzer, (0.15 * sick + (150, 95, 50)) * (sick[..., :1] > 30))
+    assert (hazy.status, hazy.referable) == (Status.UNGRADABLE, True)
 
 
 def test_a_fovea_out_of_view_is_not_guessed(analyzer, samples):
