@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,7 @@ class CpuRuntime:
     """Each lane runs one photograph on its own cores, so that no core waits for another."""
 
     def __init__(self, options: Options, manifest: Manifest) -> None:
-        self._core = openvino.Core()
-        # OpenVINO binds NumPy when it first meets an array, and two threads doing so deadlock.
-        _ = openvino.Tensor(np.zeros(1, np.uint8), shared_memory=True).data
+        self._core = _core()
         self._folder = _exported(options.weights or SHIPPED, manifest)
         cores = len(os.sched_getaffinity(0))
         self.lanes = min(cores, MOST_LANES)
@@ -64,22 +62,30 @@ class CpuRuntime:
         return self._core.compile_model(model, "CPU", self._config).create_infer_request()
 
 
+@cache
+def _core() -> Any:
+    """One for the process's life: once a core is freed, the next signal crashes the process."""
+    # OpenVINO binds NumPy when it first meets an array, and two threads doing so deadlock.
+    _ = openvino.Tensor(np.zeros(1, np.uint8), shared_memory=True).data
+    return openvino.Core()
+
+
 def _exported(weights: Path, manifest: Manifest) -> Path:
     """The converted networks, made on first use and kept in the user's cache folder."""
     key = hashlib.sha256(repr((manifest.sha256, openvino.get_version())).encode())
     for source in ("networks.py", "runtimes/served.py", "runtimes/export.py"):
         key.update((PACKAGE / source).read_bytes())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retinode"
-    folder = cache / key.hexdigest()[:16]
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retinode"
+    folder = root / key.hexdigest()[:16]
     if folder.is_dir():
         return folder
     try:
-        cache.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(dir=cache)
+        root.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(dir=root)
     except OSError as error:
         advice = "set XDG_CACHE_HOME to a folder that this user can write"
-        raise WeightsError(f"cannot write to {cache} ({error.strerror}); {advice}") from error
-    with scratch, (cache / "lock").open("w") as lock:
+        raise WeightsError(f"cannot write to {root} ({error.strerror}); {advice}") from error
+    with scratch, (root / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.is_dir():
             made = Path(scratch.name, "networks")
