@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+DEVICES = r"^(auto|cpu|cuda(:\d+)?)$"
+
 
 @dataclass(frozen=True, slots=True)
 class Options:

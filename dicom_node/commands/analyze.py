@@ -1,7 +1,6 @@
 """retinode analyze: grade files and folders, with no service."""
 
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -9,21 +8,7 @@ from typing import Annotated
 import typer
 
 from dicom_node.commands.console import Config, fail, settings_from
-
-
-def _known_engine(name: str | None) -> str | None:
-    if name is not None:
-        from inference.engines import NAMES
-
-        if name not in NAMES:
-            raise typer.BadParameter(f"choose one of {', '.join(NAMES)}")
-    return name
-
-
-def _known_device(name: str | None) -> str | None:
-    if name is not None and not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
-        raise typer.BadParameter("choose auto, cpu, cuda or cuda:N")
-    return name
+from dicom_node.commands.model_options import DEVICE, Weights, engine_option
 
 
 def analyze(
@@ -46,21 +31,10 @@ def analyze(
     ] = False,
     engine: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            callback=_known_engine,
-            help="Take counts and masks from this research engine. Grades stay the default's.",
-        ),
+        engine_option("Take counts and masks, but not grades, from this research engine."),
     ] = None,
-    weights: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR", exists=True, file_okay=False, help="A folder of other weights."
-        ),
-    ] = None,
-    device: Annotated[
-        str | None, typer.Option(callback=_known_device, help="auto, cpu or cuda.")
-    ] = None,
+    weights: Weights = None,
+    device: Annotated[str | None, DEVICE] = None,
     config: Config = None,
 ) -> None:
     """Grade photographs in files and folders, with no service.

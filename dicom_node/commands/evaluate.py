@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dicom_node.commands.console import fail
+from dicom_node.commands.model_options import DEVICE, Data, Weights, engine_option
 
 if TYPE_CHECKING:
     from inference.findings import PhotoFindings
@@ -23,12 +24,7 @@ def _share(value: float | None) -> float | None:
 
 
 def evaluate(
-    data: Annotated[
-        Path,
-        typer.Argument(
-            exists=True, file_okay=False, help="A folder with labels.csv, or a folder of those."
-        ),
-    ],
+    data: Data,
     out: Annotated[
         Path, typer.Option(file_okay=False, help="Folder for evaluation.json and evaluation.html.")
     ] = Path("retinode-evaluation"),
@@ -48,13 +44,9 @@ def evaluate(
             callback=_share, help="Refer from this score.", show_default="the weights' own"
         ),
     ] = None,
-    weights: Annotated[
-        Path | None, typer.Option(exists=True, file_okay=False, help="A folder of other weights.")
-    ] = None,
-    engine: Annotated[
-        str | None, typer.Option(help="Score this research engine's lesions.")
-    ] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+    weights: Weights = None,
+    engine: Annotated[str | None, engine_option("Score this research engine's lesions.")] = None,
+    device: Annotated[str, DEVICE] = "auto",
     stability: Annotated[
         bool, typer.Option("--stability", help="Also mirror, recompress and halve each photograph.")
     ] = False,

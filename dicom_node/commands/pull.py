@@ -67,9 +67,9 @@ def pull(
     from pydantic import TypeAdapter, ValidationError
 
     from dicom_node.commands.pull_progress import run
-    from dicom_node.delivery.settings import AeTitle
     from dicom_node.intake.archives import MoveTo
     from dicom_node.intake.pull import Search
+    from dicom_node.section import AeTitle
 
     settings = settings_from(config)
     source = _source(settings, pacs)

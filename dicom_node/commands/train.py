@@ -6,38 +6,29 @@ from typing import Annotated
 import typer
 
 from dicom_node.commands.console import fail
+from dicom_node.commands.model_options import DEVICE, Data, Weights, engine_option
 
 
 def train(
-    data: Annotated[
-        Path,
-        typer.Argument(
-            exists=True, file_okay=False, help="A folder with labels.csv, or a folder of those."
-        ),
-    ],
+    data: Data,
     out: Annotated[
         Path, typer.Option(file_okay=False, help="The weights folder to write, or to resume in.")
     ] = Path("retinode-training"),
     fine_tune: Annotated[
-        bool, typer.Option("--fine-tune", help="Adapt existing weights to these photographs.")
+        bool, typer.Option("--fine-tune", help="Adapt --weights to these photographs.")
     ] = False,
     large: Annotated[
         bool,
         typer.Option("--large", help="The recipe for a GPU: a large teacher, whole photographs."),
     ] = False,
-    weights: Annotated[
-        Path | None,
-        typer.Option(
-            exists=True, file_okay=False, help="What to fine-tune.", show_default="what ships"
-        ),
-    ] = None,
+    weights: Weights = None,
     engine: Annotated[
-        str | None, typer.Option(help="Train this research engine instead of the model.")
+        str | None, engine_option("Train this research engine instead of the model.")
     ] = None,
     share: Annotated[
         float, typer.Option(min=0, help="Train for this share of the recipe's steps.")
     ] = 1.0,
-    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+    device: Annotated[str, DEVICE] = "auto",
 ) -> None:
     """Train on the rows whose split is 'train'. After a stop, the same command resumes."""
     from inference.manifest import SHIPPED, WeightsError
