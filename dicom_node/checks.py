@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import socket
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +18,7 @@ from dicom_node.delivery.destination import DeliveryError, Destination
 from dicom_node.delivery.destinations import open_destinations
 from dicom_node.demo.patients import healthy_left_eye
 from dicom_node.intake.settings import MEGABYTE
+from dicom_node.ports import PortError, listen
 from dicom_node.settings import Role, Settings
 from dicom_node.worker import Worker, WorkerError
 from inference.findings import Status
@@ -90,15 +90,12 @@ def _postgresql(url: str) -> Finding:
 
 def _port(section: str, host: str, port: int) -> Finding:
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host, port), family=family).close()
-    except OSError as error:
+        listen(host, port).close()
+    except PortError as error:
         if error.errno == errno.EADDRINUSE:
             advice = f"unless that is this node, running already, change {section}.port"
             return Verdict.NOTE, f"{host}:{port} is in use: {advice}"
-        cause = (error.strerror or "").partition(" (")[0].lower()
-        advice = f"change {section}.host or {section}.port"
-        return Verdict.FAILED, f"cannot listen on {host}:{port}: {cause}; {advice}"
+        return Verdict.FAILED, error.advice(section)
     return Verdict.OK, f"{host}:{port} is free"
 
 

@@ -18,10 +18,11 @@ from dicom_node.intake import stow
 from dicom_node.intake.receive import Intake
 from dicom_node.intake.scp import Scp
 from dicom_node.intake.spool import Spool
+from dicom_node.ports import PortError, listen
 from dicom_node.review import Reviews
 from dicom_node.settings import Role, Settings, SettingsError
 from dicom_node.store import backlog
-from dicom_node.store.database import Store
+from dicom_node.store.database import SERVE_LOCK, Store
 from dicom_node.study.photographs import Model
 from dicom_node.study.sending import Sender
 from dicom_node.sweep import Sweep
@@ -54,11 +55,8 @@ class Service:
         self._parts.callback(self.store.close)
         if not self.store.shared:
             self._claim_data_folder()
-        with _port_for("web", settings.web.host, settings.web.port):
-            family = socket.AF_INET6 if ":" in settings.web.host else socket.AF_INET
-            address = settings.web.host, settings.web.port
-            listener = self._parts.enter_context(socket.create_server(address, family=family))
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+        with _port_for("web"):
+            listener = self._parts.enter_context(listen(settings.web.host, settings.web.port))
         self.web_port: int = listener.getsockname()[1]
 
         if roles & {Role.ANALYSE, Role.DELIVER}:
@@ -83,7 +81,7 @@ class Service:
             log.info("no destination is set: results stay here", folder=str(self.store.folder))
 
     def _claim_data_folder(self) -> None:
-        lock = self._parts.enter_context((self.store.folder / "serve.lock").open("w"))
+        lock = self._parts.enter_context((self.store.folder / SERVE_LOCK).open("w"))
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -114,7 +112,7 @@ class Service:
         spool = Spool(intake.incoming, settings.dicom, intake.receive)
         app.include_router(stow.router(settings.dicom, spool))
         scp = Scp(settings.dicom, spool)
-        with _port_for("dicom", settings.dicom.host, settings.dicom.port):
+        with _port_for("dicom"):
             scp.start()
         self._parts.callback(scp.stop)
         self.dicom_port = scp.port
@@ -136,11 +134,8 @@ class Service:
 
 
 @contextmanager
-def _port_for(section: str, host: str, port: int) -> Iterator[None]:
+def _port_for(section: str) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        cause = (error.strerror or "").partition(" (")[0].lower()
-        raise SettingsError(
-            f"cannot listen on {host}:{port}: {cause}; change {section}.host or {section}.port"
-        ) from None
+    except PortError as error:
+        raise SettingsError(error.advice(section)) from None

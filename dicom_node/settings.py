@@ -13,8 +13,6 @@ from typing import Any, Self, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     SecretStr,
     ValidationError,
@@ -24,18 +22,17 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from dicom_node.delivery.settings import (
-    AeTitle,
     DestinationSettings,
     FhirSettings,
     Hl7Settings,
     PacsSettings,
-    Text,
 )
 from dicom_node.intake.settings import DicomSettings
+from dicom_node.section import AeTitle, Section, Text
 from dicom_node.worklist.settings import WebSettings
 from inference import engines
 from inference.findings import DmeRisk, Grade
-from inference.options import Options
+from inference.options import DEVICES, Options
 from inference.rollup import Advice
 
 PREFIX = "RETINODE_"
@@ -46,10 +43,6 @@ class SettingsError(Exception):
     """One line for each fault, naming its key. It never repeats a value, which may be a secret."""
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
-
 class Role(StrEnum):
     RECEIVE = "receive"  # listen for C-STORE
     ANALYSE = "analyse"  # run the model
@@ -58,7 +51,7 @@ class Role(StrEnum):
 
 
 class InferenceSettings(Section):
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=DEVICES)
     weights: Path | None = None
     threshold: float | None = Field(default=None, gt=0, lt=1)
     second_readers: tuple[Text, ...] = ()

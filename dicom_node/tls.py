@@ -3,13 +3,13 @@
 import ssl
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, FilePath, model_validator
+from pydantic import FilePath, model_validator
+
+from dicom_node.section import Section
 
 
-class ClientTls(BaseModel):
+class ClientTls(Section):
     """The server's certificate and host name are always verified."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     ca_file: FilePath | None = None  # a private CA, trusted instead of the system's
     certificate_file: FilePath | None = None  # ours, for a server that asks for one
@@ -30,9 +30,7 @@ class ClientTls(BaseModel):
         return self
 
 
-class ServerTls(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class ServerTls(Section):
     certificate_file: FilePath
     key_file: FilePath | None = None
     client_ca_file: FilePath | None = None  # if set, callers need a certificate from this CA

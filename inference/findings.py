@@ -38,6 +38,10 @@ class LesionKind(StrEnum):
     def label(self) -> str:
         return self.value.replace("_", " ").capitalize()
 
+    @property
+    def short(self) -> str:
+        return ("MA", "HE", "EX", "CWS")[list(LesionKind).index(self)]
+
 
 class Grade(IntEnum):
     """The International Clinical Diabetic Retinopathy scale."""

@@ -69,9 +69,8 @@ DME_RISK = Code("DME-RISK", PRIVATE, "Risk of diabetic macular oedema")
 REFERABLE = Code("REFERABLE", PRIVATE, "Referable diabetic retinopathy")
 QUALITY = Code("QUALITY", PRIVATE, "Image quality")
 MACULAR_INVOLVEMENT = Code("MACULA", PRIVATE, "Macular involvement")
-_LESION_PREFIXES = dict(zip(LesionKind, ("MA", "HE", "EX", "CWS"), strict=True))
-COUNTS = {k: Code(f"{p}-COUNT", PRIVATE, f"{k.label} count") for k, p in _LESION_PREFIXES.items()}
-AREAS = {k: Code(f"{p}-AREA", PRIVATE, f"{k.label} area") for k, p in _LESION_PREFIXES.items()}
+COUNTS = {kind: Code(f"{kind.short}-COUNT", PRIVATE, f"{kind.label} count") for kind in LesionKind}
+AREAS = {kind: Code(f"{kind.short}-AREA", PRIVATE, f"{kind.label} area") for kind in LesionKind}
 
 # ... and of a photograph
 PHOTO_STATUS = Code("STATUS", PRIVATE, "Analysis status")

@@ -18,7 +18,7 @@ IDENTIFIER_SYSTEM = "urn:retinode:identifier"
 VERSION_EXTENSION = "urn:retinode:report-version"
 DICOM_UID_SYSTEM = "urn:dicom:uid"
 _TERMINOLOGY = "http://terminology.hl7.org/CodeSystem"
-_WITHDRAWN = "entered-in-error"
+IN_ERROR = "entered-in-error"
 
 
 def build_bundle(
@@ -28,17 +28,16 @@ def build_bundle(
     order: str | None = None,
     imaging_study: str | None = None,
     pdf: bytes | None = None,
-    patient_id_system: str | None = None,
 ) -> Json:
     """`patient`, `order` and `imaging_study` are references that the server has confirmed.
 
     Without `patient` the subject is named by identifier alone. With `imaging_study`, the EHR's
     own is linked and ours left out. An entry comes after those that it refers to.
     """
-    subject = {"reference": patient} if patient else _by_identifier(report, patient_id_system)
+    subject = {"reference": patient} if patient else _by_identifier(report)
     about = _present(subject=subject, basedOn=order and [{"reference": order}])
     event = about | _present(
-        status=_WITHDRAWN if report.withdrawn else report.status.value,
+        status=IN_ERROR if report.withdrawn else report.status.value,
         effectiveDateTime=report.effective.isoformat(),
         issued=report.on_site(report.issued).isoformat(),
     )
@@ -74,10 +73,10 @@ def stored_version(diagnostic_report: Json) -> int:
     return max((e["valueInteger"] for e in extensions if e["url"] == VERSION_EXTENSION), default=0)
 
 
-def _by_identifier(report: Report, system: str | None) -> Json:
+def _by_identifier(report: Report) -> Json:
     value = wording.one_line(report.header.get("PatientID"))
     issuer = wording.one_line(report.header.get("IssuerOfPatientID"))
-    identifier = _present(system=system, value=value, assigner=issuer and {"display": issuer})
+    identifier = _present(value=value, assigner=issuer and {"display": issuer})
     if not value:
         return {"type": "Patient", "display": "Unidentified patient"}
     return {"type": "Patient", "identifier": identifier}
@@ -109,7 +108,7 @@ def _imaging_study(report: Report, about: Json) -> Json:
         identifiers.append({"type": _term("v2-0203", "ACSN", "Accession ID"), "value": accession})
     content = about | _present(
         identifier=identifiers,
-        status=_WITHDRAWN if report.withdrawn else "available",
+        status=IN_ERROR if report.withdrawn else "available",
         started=report.photographed and report.photographed.isoformat(),
         numberOfSeries=len(series),
         numberOfInstances=sum(map(len, series.values())),

@@ -15,6 +15,7 @@ from pydicom.uid import (
 from pynetdicom import _config, build_context
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.status import STATUS_WARNING, code_to_category
 
 from dicom_node.delivery.association import associate
@@ -23,7 +24,6 @@ from dicom_node.delivery.objects import ALREADY_STORED, Outgoing, raise_any
 from dicom_node.delivery.settings import ObjectKind, PacsSettings
 
 PLAIN_SYNTAXES = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
-VERIFICATION = UID("1.2.840.10008.1.1")
 SOP_CLASSES = {
     ObjectKind.SEGMENTATION: SegmentationStorage,
     ObjectKind.OVERLAY: SecondaryCaptureImageStorage,
@@ -56,11 +56,11 @@ class CStoreDestination:
 
     def probe(self) -> str:
         classes = [SOP_CLASSES[kind] for kind in ObjectKind if kind in self.settings.objects]
-        contexts = _contexts((each, s) for each in (VERIFICATION, *classes) for s in PLAIN_SYNTAXES)
+        contexts = _contexts((each, s) for each in (Verification, *classes) for s in PLAIN_SYNTAXES)
         with associate(self.settings, self._own_ae_title, contexts) as association:
             raise_any([_not_accepted(each) for each in classes if not _syntaxes(association, each)])
             if (
-                _syntaxes(association, VERIFICATION)
+                _syntaxes(association, Verification)
                 and association.send_c_echo().get("Status") != 0
             ):
                 raise TryLater("the PACS accepted the association, but failed C-ECHO: see its log")

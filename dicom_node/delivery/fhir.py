@@ -14,12 +14,12 @@ from dicom_node.delivery.settings import FhirSettings
 from structured_reports.fhir import (
     DICOM_UID_SYSTEM,
     IDENTIFIER_SYSTEM,
+    IN_ERROR,
     build_bundle,
     stored_version,
 )
 from structured_reports.report import Report
 
-IN_ERROR = "entered-in-error"
 UNUSED_ID = "retinode-check"
 
 

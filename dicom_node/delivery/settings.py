@@ -2,35 +2,17 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Annotated, Self
+from typing import Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     FilePath,
-    HttpUrl,
     SecretStr,
-    StringConstraints,
     model_validator,
 )
 
+from dicom_node.section import AeTitle, BaseUrl, Port, Section, Text, Url
 from dicom_node.tls import ClientTls
-
-
-def _plain_url(text: str) -> str:
-    url = HttpUrl(text)
-    if url.username or url.password or url.query or url.fragment:
-        raise ValueError("give the bare URL, with no user name, password, query or fragment")
-    return str(url)
-
-
-Url = Annotated[str, AfterValidator(_plain_url)]
-BaseUrl = Annotated[Url, AfterValidator(lambda url: url.rstrip("/"))]
-Port = Annotated[int, Field(ge=1, le=65535)]
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-AeTitle = Annotated[Text, StringConstraints(max_length=16, pattern=r"^[ -\[\]-~]+$")]
 
 
 class Release(StrEnum):
@@ -47,9 +29,7 @@ class ObjectKind(StrEnum):
     MEASUREMENT_REPORT = "sr"
 
 
-class DestinationSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
+class DestinationSettings(Section):
     name: Text
     release: Release
     callers: tuple[AeTitle, ...] = ()  # only studies from these; empty means from anyone
@@ -101,7 +81,7 @@ class FhirSettings(DestinationSettings):
     name: Text = "fhir"
     base_url: BaseUrl
     patient_id_system: Text | None = None
-    issuers: dict[str, Text] = {}  # IssuerOfPatientID -> identifier system
+    issuers: dict[str, Text] = Field(default_factory=dict)  # IssuerOfPatientID -> system
     accession_system: Text | None = None  # narrows the search for the order
     pdf: bool = True  # attach the PDF report
 

@@ -24,12 +24,12 @@ from pynetdicom.pdu_primitives import (
     MaximumLengthNotification,
 )
 from pynetdicom.presentation import PresentationContext
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
 from dicom_node import metrics
 from dicom_node.intake.selection import PHOTOGRAPH_CLASSES, TRANSFER_SYNTAXES
 from dicom_node.intake.spool import Arrival, Spool
 
-VERIFICATION = "1.2.840.10008.1.1"
 REQUEST_SECONDS = 30  # for the TLS handshake, and again for the association request
 MAX_PDU_BYTES = 1 << 20
 MAX_COMMAND_BYTES = 1 << 16
@@ -248,7 +248,7 @@ def _negotiate(proposed: PresentationContext) -> PresentationContext:
     result = PresentationContext()
     result.context_id, result.abstract_syntax = proposed.context_id, proposed.abstract_syntax
     result.add_transfer_syntax(usable[0] if usable else uid.ImplicitVRLittleEndian)
-    if sop_class != VERIFICATION and not _may_be_storage(sop_class):
+    if sop_class != Verification and not _may_be_storage(sop_class):
         result.result = CLASS_NOT_SUPPORTED
     else:
         result.result = ACCEPTED if usable else SYNTAXES_NOT_SUPPORTED

@@ -24,6 +24,7 @@ from dicom_node.intake.scp import Scp
 from dicom_node.intake.selection import PHOTOGRAPH_CLASSES, TRANSFER_SYNTAXES
 from dicom_node.intake.settings import DicomSettings
 from dicom_node.intake.spool import Arrival, Spool
+from dicom_node.ports import PortError
 
 FIND, MOVE, GET = (f"1.2.840.10008.5.1.4.1.2.2.{each}" for each in (1, 2, 3))  # Study Root
 PENDING = (0xFF00, 0xFF01)
@@ -68,8 +69,8 @@ def open_archive(
         scp = Scp(listener, spool)
         try:
             scp.start()
-        except OSError as error:
-            raise Refused(f"cannot listen on {dicom.host}:{move.port}: {error.strerror}") from None
+        except PortError as error:
+            raise Refused(str(error)) from None
         try:
             yield DimseArchive(pacs, dicom.ae_title, spool, move)
         finally:

@@ -25,7 +25,7 @@ from dicom_node.intake.selection import PHOTOGRAPH_CLASSES
 from dicom_node.intake.settings import DicomSettings
 from dicom_node.intake.spool import Refused, Spool
 from dicom_node.store.columns import now
-from dicom_node.store.database import Store
+from dicom_node.store.database import SERVE_LOCK, Store
 from dicom_node.store.tables import Heartbeat, Image, Study
 from structured_reports.wording import PRODUCT
 
@@ -169,7 +169,7 @@ class Pull:
 def service_is_running(store: Store, silence_seconds: float) -> bool:
     """A lone node holds a lock for as long as it runs; nodes that share a database beat."""
     if not store.shared:
-        with (store.folder / "serve.lock").open("a") as lock:
+        with (store.folder / SERVE_LOCK).open("a") as lock:
             return not _take(lock)
     recent = Heartbeat.at > now() - timedelta(seconds=silence_seconds)
     with store.reading() as session:

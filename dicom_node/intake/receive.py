@@ -87,10 +87,6 @@ class Intake:
             raise Refused(f"the study has more than {limit} images (work.max_images_per_study)")
         return repeated is None
 
-    def has_instance(self, sop_instance_uid: str) -> bool:
-        with self._store.reading() as session:
-            return bool(session.scalar(select(exists().where(Image.sop_uid == sop_instance_uid))))
-
     def waiting(self) -> int:
         """How many images await analysis."""
         query = select(func.count()).select_from(Image).join(Study)

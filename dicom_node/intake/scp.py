@@ -11,6 +11,7 @@ from dicom_node import metrics
 from dicom_node.intake.acceptor import Acceptor
 from dicom_node.intake.settings import DicomSettings
 from dicom_node.intake.spool import Spool
+from dicom_node.ports import listen
 
 DRAIN_SECONDS = 10
 QUIET_SECONDS = 0.5  # a sender that is at work pauses for less than this
@@ -35,10 +36,8 @@ class Scp:
         return self._thread.is_alive() and not self._stopping.is_set()
 
     def start(self) -> None:
-        """Raises OSError if the address cannot be had."""
-        host = self._settings.host
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._listener = socket.create_server((host, self.port), family=family, backlog=1024)
+        """Raises `PortError`."""
+        self._listener = listen(self._settings.host, self.port)
         self.port = self._listener.getsockname()[1]
         self._thread.start()
 
@@ -72,7 +71,6 @@ class Scp:
                     log.warning("a connection could not be accepted", cause=error)
 
     def _admit(self, connection: socket.socket, address: str) -> None:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._tls:
             connection = self._tls.wrap_socket(
                 connection, server_side=True, do_handshake_on_connect=False

@@ -3,20 +3,18 @@
 import ipaddress
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, model_validator
 
-from dicom_node.delivery.settings import AeTitle, Text
 from dicom_node.intake.limits import MAX_OBJECT_BYTES
+from dicom_node.section import AeTitle, OwnPort, Section, Text
 from dicom_node.tls import ServerTls
 
 MEGABYTE = 2**20
 
 
-class DicomSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
+class DicomSettings(Section):
     host: Text = "127.0.0.1"
-    port: int = Field(default=11112, ge=0, le=65535)
+    port: OwnPort = 11112
     ae_title: AeTitle = "RETINODE"
     allowed_callers: tuple[AeTitle, ...] = ()
     tls: ServerTls | None = None
@@ -30,9 +28,7 @@ class DicomSettings(BaseModel):
     )
     min_free_megabytes: float = Field(default=500, ge=0)  # left for the database and the reports
     max_connections: int = Field(default=200, ge=1)
-    idle_seconds: float = Field(
-        default=900, gt=0
-    )  # a camera may hold its association between captures
+    idle_seconds: float = Field(default=900, gt=0)  # cameras hold associations between captures
 
     @model_validator(mode="after")
     def _strangers_are_kept_out(self) -> Self:

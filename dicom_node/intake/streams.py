@@ -88,7 +88,10 @@ def decode(stream: Stream, label: str = "YBR_FULL_422", min_side: int = 0) -> by
 
 
 def _halved(stream: Stream) -> Pixels | None:
-    """Leaving out JPEG 2000's finest wavelet level saves two thirds of the time."""
+    """Leaving out JPEG 2000's finest wavelet level saves two thirds of the time.
+
+    For display only: its filter sharpens the picture, which changes the findings.
+    """
     if (stream.marker, stream.bits) != (_JPEG_2000, 8):
         return None
     try:

@@ -14,7 +14,6 @@ from inference.findings import LesionKind, PhotoFindings, Result, Status
 from structured_reports.wording import RESULTS, sentence
 
 WIDEST_NAME = 32
-_SHORT = dict(zip(LesionKind, ("MA", "HE", "EX", "CWS"), strict=True))
 _DME = ("0 none", "1 far", "2 near")
 STYLES = {
     Result.REFER: "bold red",
@@ -31,7 +30,7 @@ class Table:
         self._engines: set[str] = set()
 
     def heading(self) -> Text:
-        counts = "".join(f"{short:>5}" for short in _SHORT.values())
+        counts = "".join(f"{kind.short:>5}" for kind in LesionKind)
         return Text(self._row("Photograph", "Eye", f"{'DR grade':16}{'DME':6}{counts}"), "bold")
 
     def study(self, study: Study, folder: Path | None) -> Iterator[Text]:
@@ -56,7 +55,7 @@ class Table:
         if (total := self._results.total()) > 1:
             tally = ", ".join(f"{self._results[r]} {r}" for r in Result if self._results[r])
             yield Text(f"{total} studies: {tally}.", "bold")
-        yield Text(", ".join(f"{s} {kind.label.lower()}" for kind, s in _SHORT.items()), "dim")
+        yield Text(", ".join(f"{kind.short} {kind.label.lower()}" for kind in LesionKind), "dim")
         yield Text(
             "DME: hard exudate near (within a disc diameter of) or far from the fovea", "dim"
         )

@@ -17,6 +17,7 @@ from dicom_node.store import files
 from dicom_node.store.tables import Study
 
 SQLITE_FILE = "retinode.sqlite"
+SERVE_LOCK = "serve.lock"  # a lone node holds it for as long as it runs
 MIGRATIONS = Path(__file__).with_name("migrations")
 MIGRATION_LOCK = 0x52455449  # any number that all nodes agree on
 

@@ -12,7 +12,6 @@ from dicom_node.worklist.tables import UserRole
 from inference.findings import DmeRisk, Grade, LesionKind
 from structured_reports import overlay, wording
 
-ABBREVIATIONS = dict(zip(LesionKind, ("MA", "HE", "EX", "CWS"), strict=True))
 WORDS = {
     "grades": ["No DR", *(grade.name.capitalize() for grade in Grade if grade)],
     "risks": [wording.DME_RISKS[risk] for risk in DmeRisk],
@@ -21,7 +20,7 @@ WORDS = {
         {
             "kind": kind,
             "label": kind.label,
-            "short": ABBREVIATIONS[kind],
+            "short": kind.short,
             "colour": f"#{bytes(overlay.COLOURS[kind]).hex()}",
         }
         for kind in LesionKind

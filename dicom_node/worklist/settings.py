@@ -2,16 +2,14 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, model_validator
 
-from dicom_node.delivery.settings import BaseUrl, Text
+from dicom_node.section import BaseUrl, OwnPort, Section, Text
 from dicom_node.tls import ClientTls, ServerTls
 
 
-class OidcSettings(BaseModel):
+class OidcSettings(Section):
     """Single sign-on. The provider must allow the redirect to `/login/oidc/callback`."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     issuer: BaseUrl
     client_id: Text
@@ -24,11 +22,9 @@ class OidcSettings(BaseModel):
     tls: ClientTls = ClientTls()
 
 
-class WebSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
+class WebSettings(Section):
     host: Text = "127.0.0.1"
-    port: int = Field(default=8080, ge=0, le=65535)
+    port: OwnPort = 8080
     tls: ServerTls | None = None
     trusted_proxies: tuple[Text, ...] = ("127.0.0.1", "::1")  # whose X-Forwarded-* are believed
     idle_minutes: float = Field(default=30, gt=0)

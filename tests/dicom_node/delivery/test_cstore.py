@@ -6,9 +6,10 @@ import pydicom
 import pytest
 from pydicom import Dataset, uid
 from pynetdicom import build_context, evt
+from pynetdicom.sop_class import Verification
 
 from dicom_node.delivery.association import associate
-from dicom_node.delivery.cstore import VERIFICATION, CStoreDestination
+from dicom_node.delivery.cstore import CStoreDestination
 from dicom_node.delivery.destination import Refused, TryLater
 from dicom_node.delivery.settings import ObjectKind, PacsSettings
 from dicom_node.tls import ServerTls
@@ -150,7 +151,7 @@ def test_a_pacs_that_stops_reading_in_the_middle_of_an_object_times_out(tmp_path
 
 def test_the_polling_thread_cannot_take_an_answer(pacs):
     settings = PacsSettings(**pacs.settings(timeout_seconds=5))
-    with associate(settings, "RETINODE", [build_context(VERIFICATION)]) as association:
+    with associate(settings, "RETINODE", [build_context(Verification)]) as association:
 
         def poll_as_the_answer_arrives(_):
             wait_until(lambda: not association.dimse.msg_queue.empty())

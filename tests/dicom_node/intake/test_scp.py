@@ -20,6 +20,7 @@ from dicom_node.intake.scp import Scp
 from dicom_node.intake.selection import PHOTOGRAPH_CLASSES, TRANSFER_SYNTAXES
 from dicom_node.intake.settings import DicomSettings
 from dicom_node.intake.spool import Refused, Spool
+from dicom_node.ports import PortError
 from dicom_node.tls import ClientTls
 from tests import cameras
 from tests.peers.certificates import Authority
@@ -307,5 +308,5 @@ def test_with_a_client_ca_only_its_certificates_get_in(listen, authority, tmp_pa
 
 
 def test_a_port_in_use_raises_at_start(listen):
-    with socket.create_server((LOOPBACK, 0)) as taken, pytest.raises(OSError, match="in use"):
+    with socket.create_server((LOOPBACK, 0)) as taken, pytest.raises(PortError, match="in use"):
         listen(port=taken.getsockname()[1])
