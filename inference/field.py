@@ -155,4 +155,4 @@ def _resample(
     x, y = (each + (step - 1) / 2 for each in corner)
     matrix = np.array([[step, 0, x], [0, step, y]])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return cast(NDArray[np.uint8], cv2.warpAffine(picture, matrix, size, flags=flags))
+    return np.asarray(cv2.warpAffine(picture, matrix, size, flags=flags), np.uint8)

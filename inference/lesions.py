@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import Self
 
 import cv2
 import numpy as np
@@ -24,18 +24,26 @@ class Maps:
     peaks: NDArray[np.uint8]  # map x cell rows x cell columns
 
     @classmethod
+    def from_folded(cls, folded: NDArray[np.uint8]) -> Self:
+        # One axis at a time, in the order that reads memory fastest.
+        half, count = CELL // 2, folded.shape[2] // 4
+        rows = folded.reshape(len(folded) // half, half, -1).max(axis=1)
+        pixels = np.asarray(cv2.dilate(rows, np.ones((1, 4), np.uint8), anchor=(0, 0)))[:, ::4]
+        columns = pixels.reshape(len(rows), -1, half, count).transpose(2, 3, 0, 1)
+        return cls(folded, np.ascontiguousarray(columns).max(axis=0))
+
+    @classmethod
     def from_probabilities(cls, planes: NDArray[np.float32]) -> Self:
         """From map x canvas rows x canvas columns."""
         planes = planes.clip(1e-5, 1 - 1e-5)
         levels = to_level(np.log(planes / (1 - planes)))
         count, rows, columns = levels.shape
         folded = levels.reshape(count, rows // 2, 2, columns // 2, 2).transpose(1, 3, 0, 2, 4)
-        cells = levels.reshape(count, rows // CELL, CELL, columns // CELL, CELL)
-        return cls(folded.reshape(rows // 2, columns // 2, -1), cells.max(axis=(2, 4)))
+        return cls.from_folded(folded.reshape(rows // 2, columns // 2, -1))
 
     def copy(self) -> "Maps":
         """A runtime reuses its buffers for the next photograph."""
-        return Maps(self.folded.copy(), self.peaks.copy())
+        return Maps(self.folded.copy(), self.peaks)
 
     def unfold(self, index: int, rows: slice, columns: slice) -> NDArray[np.uint8]:
         """One map over a window of cells."""
@@ -98,11 +106,22 @@ def find_regions(
         if (others := (near != group) & (near != 0)).any():
             patch = patch * ~others.repeat(CELL, axis=0).repeat(CELL, axis=1)
         x, y, levels = placement.source_patch(patch, (columns.start * CELL, rows.start * CELL))
-        above = cv2.threshold(levels, level, 1, cv2.THRESH_BINARY)[1]
-        _, labels, stats, _ = cv2.connectedComponentsWithStats(above)
-        for label, (dx, dy, w, h, area) in enumerate(stats.tolist()[1:], 1):
-            if area >= smallest:
-                window = slice(dy, dy + h), slice(dx, dx + w)
-                mask = cast(NDArray[np.bool_], labels[window] == label)
-                peak = levels[window][mask].max()
-                yield Region.from_mask(x + dx, y + dy, mask), float(PROBABILITIES[peak])
+        for dx, dy, mask, peak in _patches(levels, level, smallest):
+            yield Region.from_mask(x + dx, y + dy, mask), float(PROBABILITIES[peak])
+
+
+def _patches(
+    levels: NDArray[np.uint8], level: int, smallest: float
+) -> Iterator[tuple[int, int, NDArray[np.bool_], int]]:
+    """Each patch's x, y, mask and peak. Flooding from outlines touches only the patches' pixels."""
+    above = np.asarray(cv2.threshold(levels, level, 2, cv2.THRESH_BINARY)[1], np.uint8)
+    for outline in cv2.findContours(above, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        column, row = outline[0, 0].tolist()
+        if not above[row, column]:  # a hole's edge, in a patch that is already taken
+            continue
+        area, _, _, (x, y, width, height) = cv2.floodFill(above, None, (column, row), (1,), flags=8)
+        window = slice(y, y + height), slice(x, x + width)
+        mask = above[window] & 1
+        above[window] &= 2
+        if area >= smallest:
+            yield x, y, mask.view(np.bool_), int(cv2.minMaxLoc(levels[window], mask)[1])

@@ -12,6 +12,7 @@ SHIPPED = Path(__file__).parent / "weights"
 MANIFEST = "manifest.json"
 FORMAT = 1
 NETWORKS = ("lesions", "overview")
+RANGES = "ranges"  # of the lesion network's layers; a folder without them never runs in eight bits
 
 
 class WeightsError(RuntimeError):
@@ -32,7 +33,7 @@ class Calibration:
 @dataclass(frozen=True, slots=True)
 class Manifest:
     version: str
-    sha256: Mapping[str, str]  # by network
+    sha256: Mapping[str, str]  # by file
     command: str
     data: Mapping[str, int]  # photographs by set
     steps: Mapping[str, int]  # by stage of training
@@ -43,8 +44,8 @@ class Manifest:
         return Algorithm("Retinode", self.version)
 
 
-def weights_file(folder: Path | None, network: str) -> Path:
-    return (folder or SHIPPED) / f"{network}.safetensors"
+def weights_file(folder: Path | None, name: str) -> Path:
+    return (folder or SHIPPED) / f"{name}.safetensors"
 
 
 def checksum(path: Path) -> str:
@@ -64,9 +65,9 @@ def read_manifest(folder: Path | None) -> Manifest:
 
 
 def verify(manifest: Manifest, folder: Path | None) -> None:
-    for network in NETWORKS:
-        path = weights_file(folder, network)
-        if not path.is_file() or checksum(path) != manifest.sha256[network]:
+    for name in sorted({*NETWORKS, *manifest.sha256}):
+        path = weights_file(folder, name)
+        if not path.is_file() or checksum(path) != manifest.sha256.get(name):
             raise WeightsError(f"{path} is missing or differs from its manifest; copy it again")
 
 

@@ -3,8 +3,9 @@
 Each takes a picture (batch x RGB x rows x columns, levels 0-255) and its `inside` cells.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import Self
 
 import timm
 import torch
@@ -27,6 +28,10 @@ def enlarge(coarse: Tensor, factor: int) -> Tensor:
 def _strips(picture: Tensor) -> Tensor:
     """Batch x rows of cells x the cell's rows x (columns, channels): the order in memory."""
     return torch.unflatten(picture.permute(0, 2, 3, 1).flatten(2), 1, (-1, CELL))
+
+
+def _from_strips(strips: Tensor, channels: int) -> Tensor:
+    return torch.unflatten(strips.flatten(1, 2), 2, (-1, channels)).permute(0, 3, 1, 2)
 
 
 def _enlarged_strips(cells: Tensor) -> Tensor:
@@ -70,7 +75,7 @@ def contrast(picture: Tensor, inside: Tensor, span: int) -> Tensor:
         background, gain, spread = lighting(picture, inside, span)
         gain = gain * inside / spread
         strips = (_strips(picture) - _enlarged_strips(background)) * _enlarged_strips(gain)
-        return torch.unflatten(strips.clamp(-8, 8).flatten(1, 2), 2, (-1, 3)).permute(0, 3, 1, 2)
+        return _from_strips(strips.clamp(-8, 8), 3)
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -142,12 +147,20 @@ class LesionNetwork(nn.Module):
         pretrained: bool = False,
         encoder: str = ENCODER,
         widths: Sequence[int] = (32, 48, 64, 96, 128),
-        drop_path: float = 0.05,
+        drop_path: float = 0.1,
+        gated: bool = False,
     ) -> None:
+        """`gated` keeps the encoder's squeeze-and-excitation gates.
+
+        They average over all that is in view, so they learn on crops what is wrong on a photograph.
+        """
         super().__init__()
         self.encoder = timm.create_model(
             encoder, pretrained=pretrained, features_only=True, drop_path_rate=drop_path
         )
+        for block in list(self.encoder.modules()):
+            if not gated and hasattr(block, "se"):
+                block.se = nn.Identity()
         channels = list(self.encoder.feature_info.channels())  # type: ignore[union-attr,operator]
         self.stem = None
         if len(channels) < len(widths):  # the encoder starts at stride 4
@@ -156,6 +169,12 @@ class LesionNetwork(nn.Module):
         self.decoder = Decoder(channels, widths)
         self.maps = map_head(widths[0], 4 * LESION_MAPS, RARE)
         self.grade = PooledHead(channels[-1] + widths[2], GRADE_STEPS)
+
+    @classmethod
+    def holding(cls, weights: Mapping[str, Tensor]) -> Self:
+        network = cls(gated=any(".se." in name for name in weights))
+        network.load_state_dict(weights)
+        return network
 
     def forward(self, picture: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:
         normalised = contrast(picture, inside, span=15)
@@ -186,7 +205,8 @@ class OverviewNetwork(nn.Module):
         self.whole = PooledHead(channels[-1], 1 + GRADE_STEPS)
 
     def forward(self, picture: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:
-        colour = (picture / 64 - 1) * enlarge(inside, CELL)
+        seen = _enlarged_strips(torch.cat([inside] * 3, dim=1))
+        colour = _from_strips((_strips(picture) / 64 - 1) * seen, 3)
         levels = self.encoder(torch.cat([colour, contrast(picture, inside, span=7)], dim=1))
         cells = self.decoder(levels)[0]
         maps = torch.cat([self.landmarks(cells), self.quality(cells)], dim=1)

@@ -30,8 +30,8 @@ class DefaultEngine:
         return self.detect(field).lesions
 
     def detect(self, field: Field) -> Detection:
-        folded, peaks, grade_logits = self._runtime.run("lesions", field.canvas, field.inside)
-        maps = Maps(folded, peaks)
+        folded, grade_logits = self._runtime.run("lesions", field.canvas, field.inside)
+        maps = Maps.from_folded(folded)
         lesions = find_lesions(maps, field.placement, self.kinds, self._mask_logits)
         return Detection(_counted_once(lesions), maps, grade_logits)
 

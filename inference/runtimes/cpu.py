@@ -1,4 +1,4 @@
-"""The CPU runtime: OpenVINO, in bfloat16 where the processor has it and float32 elsewhere."""
+"""The CPU runtime: OpenVINO, in int8 and bfloat16 where the processor has them, else in float32."""
 
 import fcntl
 import hashlib
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from inference.manifest import NETWORKS, SHIPPED, Manifest, WeightsError
+from inference.manifest import NETWORKS, RANGES, SHIPPED, Manifest, WeightsError
 from inference.options import Options
 from inference.photograph import Pixels
 from inference.runtimes.quiet_openvino import openvino
@@ -22,6 +22,7 @@ from inference.runtimes.quiet_openvino import openvino
 MOST_LANES = 8
 SHAPES_PER_LANE = 2  # fixed shapes run a quarter faster, but each holds its own buffers
 PACKAGE = Path(__file__).parent.parent
+SOURCES = ("networks.py", "runtimes/served.py", "runtimes/integer.py", "runtimes/export.py")
 
 
 class CpuRuntime:
@@ -29,14 +30,16 @@ class CpuRuntime:
 
     def __init__(self, options: Options, manifest: Manifest) -> None:
         self._core = _core()
-        self._folder = _exported(options.weights or SHIPPED, manifest)
         cores = len(os.sched_getaffinity(0))
         self.lanes = min(cores, MOST_LANES)
-        fast = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        precision = "bf16" if fast and not options.exact else "f32"
+        # A processor with bfloat16 also has the eight-bit instructions that cannot overflow.
+        able = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        floats = "bf16" if able and not options.exact else "f32"
+        precision = "int8" if floats == "bf16" and RANGES in manifest.sha256 else floats
+        self._folder = _exported(options.weights or SHIPPED, manifest, precision)
         self.name = f"CPU, OpenVINO {precision}"
         self._config = {
-            "INFERENCE_PRECISION_HINT": precision,
+            "INFERENCE_PRECISION_HINT": floats,
             "INFERENCE_NUM_THREADS": cores // self.lanes,
             "NUM_STREAMS": 1,
             "ENABLE_CPU_PINNING": False,
@@ -70,10 +73,10 @@ def _core() -> Any:
     return openvino.Core()
 
 
-def _exported(weights: Path, manifest: Manifest) -> Path:
+def _exported(weights: Path, manifest: Manifest, precision: str) -> Path:
     """The converted networks, made on first use and kept in the user's cache folder."""
-    key = hashlib.sha256(repr((manifest.sha256, openvino.get_version())).encode())
-    for source in ("networks.py", "runtimes/served.py", "runtimes/export.py"):
+    key = hashlib.sha256(repr((manifest.sha256, precision, openvino.get_version())).encode())
+    for source in SOURCES:
         key.update((PACKAGE / source).read_bytes())
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "retinode"
     folder = root / key.hexdigest()[:16]
@@ -91,7 +94,7 @@ def _exported(weights: Path, manifest: Manifest) -> Path:
             made = Path(scratch.name, "networks")
             made.mkdir()
             command = [sys.executable, "-m", "inference.runtimes.export"]
-            command += [str(weights.resolve()), str(made)]
+            command += [str(weights.resolve()), str(made), precision]
             done = subprocess.run(command, cwd=PACKAGE.parent, capture_output=True, text=True)
             if done.returncode:
                 raise WeightsError(f"cannot convert the weights in {weights}: {done.stderr[-300:]}")

@@ -43,20 +43,38 @@ def veil(picture: Tensor, inside: Tensor, share: Tensor, dice: Dice) -> Tensor:
     return picture.lerp(glow * dice.log_uniform(0.85, 1.15, channels=3), share)
 
 
+def _spots(dice: Dice, side: int, count: int, sizes: tuple[float, float], spread: float) -> Tensor:
+    """Round, soft-edged spots of 0 to 1, within `spread` of a random place."""
+    x, y = coordinates(side, dice.device)
+    size = dice.log_uniform(*sizes, count) * (2 / side)
+
+    def along(axis: Tensor) -> Tensor:
+        at = dice.uniform(spread - 0.85, 0.85 - spread) + dice.uniform(-spread, spread, count)
+        return (-0.5 * ((axis - at) / size) ** 2).exp()
+
+    return (along(y).squeeze(3).transpose(1, 2) @ along(x).squeeze(2))[:, None]
+
+
 def dust(picture: Tensor, dice: Dice, spots: int = 6) -> Tensor:
-    """Dark specks on the optics and pale reflections. Unlike blood and exudate they are grey."""
-    x, y = coordinates(picture.shape[-1], picture.device)
+    """Dark specks on the optics and pale reflections. Unlike blood and exudate they are greyish."""
 
     def marks(count: int, sizes: tuple[float, float], share: float) -> Tensor:
-        size = dice.log_uniform(*sizes, count) * (2 / picture.shape[-1])
-        across = (-0.5 * ((x - dice.uniform(-0.85, 0.85, count)) / size) ** 2).exp()
-        down = (-0.5 * ((y - dice.uniform(-0.85, 0.85, count)) / size) ** 2).exp()
-        soft = (down.squeeze(3).transpose(1, 2) @ across.squeeze(2))[:, None]
+        soft = _spots(dice, picture.shape[-1], count, sizes, spread=0.85)
         return (soft * dice.uniform(1, 3)).clamp(max=1) ** 2 * dice.chance(share)
 
-    picture = picture * (1 - marks(spots, (1.3, 5), 0.6) * dice.uniform(0.05, 0.3))
+    # A tone curve flattens the bright red channel, so a speck may look brown.
+    tint = torch.cat([dice.uniform(0.55, 1), dice.uniform(1, 1), dice.uniform(0.3, 1)], dim=1)
+    picture = picture * (1 - marks(spots, (1.3, 5), 0.7) * dice.log_uniform(0.05, 0.4) * tint)
     glint = marks(spots // 3, (3, 25), 0.2) * dice.uniform(0.04, 0.3)
     return picture + glint * picture.amax(1, keepdim=True)
+
+
+def drusen(picture: Tensor, dice: Dice) -> Tensor:
+    """A cluster of an ageing eye's deposits: rounder, softer and more orange than exudate."""
+    soft = _spots(dice, picture.shape[-1], 14, (1.8, 7), spread=0.4)
+    tint = torch.cat([dice.uniform(0.4, 0.9), dice.uniform(1, 1), dice.uniform(0, 0.6)], dim=1)
+    strength = dice.log_uniform(0.06, 0.35) * dice.chance(0.2)
+    return picture * (1 + (soft * dice.uniform(0.8, 2)).tanh() * strength * tint)
 
 
 def grain(picture: Tensor, dice: Dice, most: float) -> Tensor:
@@ -90,7 +108,7 @@ def compress(picture: Tensor, dice: Dice) -> Tensor:
 
 def another_camera(picture: Tensor, inside: Tensor, dice: Dice) -> Tensor:
     """Still a gradable photograph. Some stay as they are, so that fine detail is learnt too."""
-    other = dust(recolour(picture, inside, dice), dice)
+    other = dust(recolour(drusen(picture, dice), inside, dice), dice)
     other = veil(other, inside, dice.uniform(0, 0.5) * dice.chance(0.35), dice)
     softness = torch.where(dice.chance(0.6) > 0, dice.chance(0.6), -dice.uniform(0, 1.2))
     other = other.lerp(blur(other, dice.log_uniform(0.5, 1.9), radius=5), softness)

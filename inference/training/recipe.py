@@ -4,14 +4,15 @@ import shutil
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import safe_open
+from safetensors.torch import load_file
 
 from inference.analyzer import Analyzer
 from inference.manifest import (
     NETWORKS,
+    RANGES,
     Manifest,
     checksum,
     read_manifest,
@@ -27,6 +28,7 @@ from inference.training.lesion_training import Mix, make_teacher, train_lesions
 from inference.training.loop import Schedule, load_weights
 from inference.training.overview_training import train_overview, with_found_landmarks
 from inference.training.prepared import SIDE, example_name, prepare, training_rows
+from inference.training.ranges import measure_ranges
 from inference.training.teaching import teach
 
 
@@ -36,26 +38,30 @@ class Recipe:
     teacher_mix: Mix
     teacher: Schedule
     lesion_mix: Mix
-    lesions: Schedule
+    rounds: tuple[Schedule, ...]  # of the lesion network, each on labels made afresh
     overview_batch: int
     first_overview: Schedule  # before it labels the other cameras' landmarks
     overview: Schedule
 
     def shortened(self, share: float) -> "Recipe":
-        stages: dict[str, Any] = {
-            name: replace(each, steps=max(round(each.steps * share), 1))
-            for name in ("teacher", "lesions", "first_overview", "overview")
-            for each in [getattr(self, name)]
-        }
-        return replace(self, **stages)
+        def cut(each: Schedule) -> Schedule:
+            return replace(each, steps=max(round(each.steps * share), 1))
+
+        return replace(
+            self,
+            teacher=cut(self.teacher),
+            rounds=tuple(map(cut, self.rounds)),
+            first_overview=cut(self.first_overview),
+            overview=cut(self.overview),
+        )
 
 
 STANDARD = Recipe(
     large_teacher=False,
     teacher_mix=Mix(256, masked=7, taught=0, healthy=2, pasted=3),
     teacher=Schedule(3900, 2e-3),
-    lesion_mix=Mix(256, masked=7, taught=1, healthy=2, pasted=2),
-    lesions=Schedule(2750, 1e-3),
+    lesion_mix=Mix(256, masked=6, taught=2, healthy=2, pasted=2),
+    rounds=(Schedule(2750, 1e-3), Schedule(4300, 1.5e-3), Schedule(4000, 1e-3)),
     overview_batch=8,
     first_overview=Schedule(390, 1.5e-3),
     overview=Schedule(590, 1e-3),
@@ -66,7 +72,7 @@ LARGE = Recipe(
     teacher_mix=Mix(640, masked=10, taught=0, healthy=3, pasted=3),
     teacher=Schedule(5000, 1.5e-3, encoder_rate_share=0.15),
     lesion_mix=Mix(SIDE, masked=3, taught=4, healthy=2, pasted=1),
-    lesions=Schedule(10000, 2.5e-3, encoder_rate_share=0.6),
+    rounds=(Schedule(10000, 2.5e-3, encoder_rate_share=0.6),),
     overview_batch=48,
     first_overview=Schedule(1000, 2e-3, encoder_rate_share=0.6),
     overview=Schedule(2000, 2e-3, encoder_rate_share=0.6),
@@ -74,7 +80,7 @@ LARGE = Recipe(
 FINE_TUNE = replace(
     STANDARD,
     lesion_mix=Mix(256, masked=3, taught=5, healthy=3, pasted=1),
-    lesions=Schedule(600, 1e-4),
+    rounds=(Schedule(600, 1e-4),),
     overview=Schedule(200, 1e-4),
 )
 
@@ -89,17 +95,23 @@ def train(
     bank = Bank(examples, work / "photographs", torch.device(resolve_device(device)))
     torch.backends.cudnn.benchmark = True
     _overview_stages(bank, work, recipe, start)
-    _lesion_stages(bank, work, recipe, start)
+    lesions = _lesion_stages(bank, work, recipe, start)
+    shutil.copyfile(lesions, weights_file(work, "lesions"))
+    measure_ranges(_lesion_network(lesions), bank, weights_file(work, RANGES))
 
-    for network in NETWORKS:
-        shutil.copyfile(weights_file(work, network), weights_file(out, network))
-    sums = {network: checksum(weights_file(out, network)) for network in NETWORKS}
+    sums = {}
+    for name in (*NETWORKS, RANGES):
+        sums[name] = checksum(shutil.copyfile(weights_file(work, name), weights_file(out, name)))
     manifest = Manifest(
-        version="-".join(each[:4] for each in sums.values()),
+        version="-".join(sums[network][:4] for network in NETWORKS),
         sha256=sums,
         command=command,
         data=dict(Counter(example.set_name for example in examples)),
-        steps={path.stem: _steps(path) for path in sorted(work.glob("*.safetensors"))},
+        steps={
+            path.stem: _steps(path)
+            for path in sorted(work.glob("*.safetensors"))
+            if path.stem not in ("lesions", RANGES)
+        },
         calibration=calibration,
     )
     # The manifest appears in `out` only once calibrated: an uncalibrated folder must never load.
@@ -112,18 +124,29 @@ def train(
     return manifest
 
 
-def _lesion_stages(bank: Bank, work: Path, recipe: Recipe, start: Path | None) -> None:
-    if (out := weights_file(work, "lesions")).exists():
-        return
-    network = LesionNetwork(pretrained=start is None)
+def _lesion_stages(bank: Bank, work: Path, recipe: Recipe, start: Path | None) -> Path:
+    """The last round's weights."""
+    network = (
+        _lesion_network(weights_file(start, "lesions")) if start else LesionNetwork(pretrained=True)
+    )
     # A network that teaches itself cannot forget lesions on photographs where none is outlined.
     teacher = make_teacher(pretrained=True) if recipe.large_teacher else network
-    taught = weights_file(start, "lesions") if start else weights_file(work, "teacher")
-    if not taught.exists():
-        train_lesions(teacher, bank, recipe.teacher_mix, recipe.teacher, taught)
-    load_weights(teacher, taught)
-    teach(teacher, bank)
-    train_lesions(network, bank, recipe.lesion_mix, recipe.lesions, out)
+    latest = weights_file(start, "lesions") if start else weights_file(work, "teacher")
+    if not latest.exists():
+        train_lesions(teacher, bank, recipe.teacher_mix, recipe.teacher, latest)
+    for number, schedule in enumerate(recipe.rounds, 1):
+        out = weights_file(work, f"round-{number}")
+        if not out.exists():
+            load_weights(teacher, latest)
+            if not out.with_suffix(".checkpoint").exists():
+                teach(teacher, bank)
+            train_lesions(network, bank, recipe.lesion_mix, schedule, out)
+        teacher, latest = network, out
+    return latest
+
+
+def _lesion_network(path: Path) -> LesionNetwork:
+    return LesionNetwork.holding(load_file(path))
 
 
 def _overview_stages(bank: Bank, work: Path, recipe: Recipe, start: Path | None) -> None:

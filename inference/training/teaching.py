@@ -26,11 +26,7 @@ ALARM = 0.25  # a healthy eye's cells above this are visited more often
 @torch.no_grad()
 def teach(teacher: LesionNetwork, bank: Bank) -> None:
     """Write its masks, less what each grade rules out, and its false alarms on healthy eyes."""
-    waiting = [
-        each
-        for each in bank.examples
-        if not each.coarse and not (bank.folder / f"{each.name}.masks.png").exists()
-    ]
+    waiting = [each for each in bank.examples if not each.coarse and not each.masked]
     place(teacher.eval(), bank.device)
     bank.warm(waiting, (".jpg", ".inside.png"))
 
@@ -45,15 +41,16 @@ def teach(teacher: LesionNetwork, bank: Bank) -> None:
             cells = rows.reshape(len(rows), -1, CELL).max(axis=2)
             alarms = (cells > 255 * ALARM) * np.uint8(255)
             cv2.imwrite(str(bank.folder / f"{example.name}.alarms.png"), alarms)
-        levels[_ruled_out(example)] = 0
-        write_masks(bank.folder / f"{example.name}.masks.png", levels)
+        else:
+            levels[_ruled_out(example)] = 0
+            write_masks(bank.folder / f"{example.name}.masks.png", levels)
 
     with ThreadPoolExecutor() as pool:
         writes = []
         for example in waiting:
             picture, inside = bank.pictures([Crop(example)])
             maps = predict(picture, inside)
-            if bank.device.type == "cuda" and not example.healthy:  # a second look is cheap there
+            if not example.healthy:  # two looks label better than the network itself sees
                 maps = (maps + _turn(predict(_turn(picture), _turn(inside)))) / 2
             maps *= enlarge(inside, CELL) * LEVELS
             levels = maps[0].round_().to(torch.uint8) * (255 // LEVELS)
@@ -70,7 +67,7 @@ def _turn(square: Tensor) -> Tensor:
 
 def _ruled_out(example: Example) -> list[bool]:
     """By map. The last is the disc, which the overview network places better."""
-    possible = set() if example.healthy else set(LesionKind)
+    possible = set(LesionKind)
     if example.dr_grade == Grade.MILD:
         possible &= {LesionKind.MICROANEURYSM}
     if example.dme_risk == DmeRisk.NO_EXUDATE:

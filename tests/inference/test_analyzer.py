@@ -1,5 +1,6 @@
 import math
 import shutil
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -9,10 +10,20 @@ from skimage import data
 
 from inference.analyzer import Analyzer
 from inference.findings import Eye, Flag, Status
-from inference.manifest import SHIPPED, WeightsError
+from inference.manifest import (
+    NETWORKS,
+    SHIPPED,
+    WeightsError,
+    checksum,
+    read_manifest,
+    weights_file,
+    write_manifest,
+)
+from inference.networks import LesionNetwork
 from inference.options import Options
 from inference.photograph import Photograph
 from inference.training.labels import read_labels
+from inference.training.loop import save_weights
 
 RETINA = data.retina()  # a healthy left eye
 
@@ -144,6 +155,17 @@ def test_damaged_weights_are_refused(tmp_path):
     (tmp_path / "lesions.safetensors").write_bytes(b"cut short")
     with pytest.raises(WeightsError, match=r"lesions\.safetensors is missing or differs"):
         Analyzer(Options(weights=tmp_path))
+
+
+def test_weights_with_gates_and_without_ranges_still_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    shutil.copyfile(weights_file(None, "overview"), weights_file(tmp_path, "overview"))
+    save_weights(LesionNetwork(gated=True), weights_file(tmp_path, "lesions"))
+    sums = {name: checksum(weights_file(tmp_path, name)) for name in NETWORKS}
+    write_manifest(replace(read_manifest(None), sha256=sums), tmp_path)
+    analyzer = Analyzer(Options("cpu", tmp_path))
+    assert "int8" not in analyzer.device
+    assert analysed(analyzer, RETINA).status is Status.GRADED
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
