@@ -38,6 +38,6 @@ def load_runtime(options: Options, manifest: Manifest) -> Runtime:
         from inference.runtimes.cpu import CpuRuntime
 
         return CpuRuntime(options, manifest)
-    from inference.runtimes.cuda import CudaRuntime
+    from inference.runtimes.cuda import Card, CudaRuntime
 
-    return CudaRuntime(options, device)
+    return CudaRuntime(options, Card(device))

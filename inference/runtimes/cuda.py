@@ -6,7 +6,9 @@ of studies, and no photograph waits for a batch to fill.
 
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,66 +22,92 @@ from inference.photograph import Pixels
 from inference.runtimes.served import load_served
 
 MOST_LANES = 12
+SHAPES_PER_LANE = 2
+
+Step = Callable[[], None]
+
+
+class Card:
+    """All that only CUDA can do."""
+
+    def __init__(self, device: str) -> None:
+        self.device = torch.device(device)
+        if self.device.type != "cuda" or not torch.cuda.is_available():
+            raise RuntimeError(f"device {device!r} is not available; use 'auto' or 'cpu'")
+        self.name = torch.cuda.get_device_name(device)
+
+    def open_lane(self) -> None:
+        torch.cuda.set_device(self.device.index or 0)
+        torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
+
+    def host_buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        return torch.zeros(shape, dtype=dtype, pin_memory=True)
+
+    def record(self, step: Step) -> Step:
+        """What it returns repeats the step's work on this lane, and waits for the end."""
+        stream, graph = torch.cuda.current_stream(), torch.cuda.CUDAGraph()
+        stream.synchronize()
+        graph.capture_begin(capture_error_mode="thread_local")
+        try:
+            step()
+        finally:
+            graph.capture_end()
+
+        def replay() -> None:
+            graph.replay()
+            stream.synchronize()
+
+        return replay
 
 
 @dataclass(frozen=True, slots=True)
 class Captured:
-    """A graph that reads `inputs` and writes `outputs`, both in pinned host memory."""
+    """`replay` reads `inputs` and writes `outputs`, both in host memory."""
 
-    graph: torch.cuda.CUDAGraph
+    replay: Step
     inputs: list[NDArray[np.uint8]]
     outputs: list[NDArray[Any]]
 
 
 class CudaRuntime:
-    def __init__(self, options: Options, device: str) -> None:
-        self._device = torch.device(device)
-        if self._device.type != "cuda" or not torch.cuda.is_available():
-            raise RuntimeError(f"device {device!r} is not available; use 'auto' or 'cpu'")
-        self._half = not options.exact
-        self.name = f"{torch.cuda.get_device_name(device)}, {'fp16' if self._half else 'f32'}"
+    def __init__(self, options: Options, card: Card) -> None:
+        self._card, self._half = card, not options.exact
+        self.name = f"{card.name}, {'fp16' if self._half else 'f32'}"
         self.lanes = min(len(os.sched_getaffinity(0)), MOST_LANES)
-        self._networks = {
-            name: load_served(name, options.weights).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-            for name in NETWORKS
-        }
+        self._networks = {name: load_served(name, options.weights) for name in NETWORKS}
+        for network in self._networks.values():
+            network.to(card.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._local = threading.local()
         self._capturing = threading.Lock()
 
     def run(self, network: str, picture: Pixels, inside: NDArray[np.uint8]) -> list[NDArray[Any]]:
         lane = vars(self._local)
-        if "stream" not in lane:
-            torch.cuda.set_device(self._device.index or 0)
-            lane["stream"] = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-            torch.cuda.set_stream(lane["stream"])
-        if network not in lane or lane[network].inputs[0].shape != picture.shape:
-            with self._capturing:
-                lane.pop(network, None)
-                lane[network] = self._capture(network, picture, inside)
-        captured: Captured = lane[network]
+        if not lane:
+            self._card.open_lane()
+        if network not in lane:
+            lane[network] = lru_cache(SHAPES_PER_LANE)(partial(self._capture, network))
+        captured: Captured = lane[network](picture.shape, inside.shape)
         for buffer, values in zip(captured.inputs, (picture, inside), strict=True):
             np.copyto(buffer, values)
-        captured.graph.replay()
-        lane["stream"].synchronize()
+        captured.replay()
         return captured.outputs
 
-    def _capture(self, network: str, *examples: NDArray[np.uint8]) -> Captured:
-        inputs = [torch.from_numpy(each).pin_memory() for each in examples]
+    def _capture(self, network: str, *shapes: tuple[int, ...]) -> Captured:
+        card = self._card
 
         def forward() -> tuple[Tensor, ...]:
-            on_device = [each.to(self._device, non_blocking=True) for each in inputs]
-            with torch.autocast("cuda", torch.float16, self._half, cache_enabled=False):
+            on_device = [each.to(card.device, non_blocking=True) for each in inputs]
+            with torch.autocast(card.device.type, torch.float16, self._half, cache_enabled=False):
                 return tuple(self._networks[network](*on_device))
 
-        outputs = [torch.empty(r.shape, dtype=r.dtype, pin_memory=True) for r in forward()]
-        torch.cuda.current_stream().synchronize()
-        graph = torch.cuda.CUDAGraph()
-        graph.capture_begin(capture_error_mode="thread_local")
-        try:
+        def step() -> None:
             for output, result in zip(outputs, forward(), strict=True):
                 output.copy_(result, non_blocking=True)
-        finally:
-            graph.capture_end()
+
+        with self._capturing:
+            inputs = [card.host_buffer(shape, torch.uint8) for shape in shapes]
+            outputs = [card.host_buffer(each.shape, each.dtype) for each in forward()]
+            replay = card.record(step)
         return Captured(
-            graph, [each.numpy() for each in inputs], [each.numpy() for each in outputs]
+            replay, [each.numpy() for each in inputs], [each.numpy() for each in outputs]
         )
