@@ -23,7 +23,7 @@ from inference.lesions import DISC, PROBABILITIES, Maps
 from inference.manifest import Calibration
 
 CLEAR_LESION = 1.5  # logit of its peak
-SEVERE_LEAD = 1.5  # logits by which referral leads a severe grade
+SEVERE_LEAD = 1.3  # logits by which referral leads a severe grade
 MILD_MARGIN = 0.6  # logits below the referral threshold at which microaneurysms still count
 DME_DISTANCE = 1.0  # disc diameters from the fovea
 MACULAR_DISTANCE = 2.0

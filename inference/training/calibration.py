@@ -27,7 +27,7 @@ FOR_REFERRAL = np.repeat([1, 0, 1, 0], [KINDS, KINDS, GRADE_STEPS, GRADE_STEPS])
 UNFITTED = Calibration(
     mask_logits=[0.0] * KINDS,
     grader=[[0.0] * (EVIDENCE + 1)] * (GRADE_STEPS - 1),
-    threshold=0.8,
+    threshold=0.7,
     severe=0.7,
     proliferative=0.45,
 )

@@ -30,7 +30,7 @@ class Mix:
 
     side: int
     masked: int
-    taught: int  # diseased or ungraded, with the teacher's masks
+    taught: int  # diseased, with the teacher's masks
     healthy: int
     pasted: int
 
@@ -55,7 +55,7 @@ class Batches:
         fine = [each for each in bank.examples if not each.coarse]
         masked = [each for each in fine if each.masked]
         healthy = [each for each in fine if each.healthy and not each.masked]
-        taught = [each for each in fine if not each.healthy and not each.masked]
+        taught = [each for each in fine if each.diseased and not each.masked]
         self.bank, self.side = bank, mix.side
         self.window = min(mix.side * 3 // 2, SIDE)  # room to turn in
         self.pasted = mix.pasted if masked and healthy else 0

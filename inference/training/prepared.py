@@ -51,6 +51,10 @@ class Example:
     def healthy(self) -> bool:
         return self.dr_grade == 0 or self.dr_any is False
 
+    @property
+    def diseased(self) -> bool:
+        return bool(self.dr_grade or self.dr_any)
+
 
 def training_rows(data: Path) -> list[tuple[Labelled, bool]]:
     """Every row of the `train` split, and whether it is held out. Other splits are never read."""

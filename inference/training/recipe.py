@@ -61,7 +61,7 @@ STANDARD = Recipe(
     teacher_mix=Mix(256, masked=7, taught=0, healthy=2, pasted=3),
     teacher=Schedule(3900, 2e-3),
     lesion_mix=Mix(256, masked=6, taught=2, healthy=2, pasted=2),
-    rounds=(Schedule(2750, 1e-3), Schedule(4300, 1.5e-3), Schedule(4000, 1e-3)),
+    rounds=(Schedule(2750, 1e-3), Schedule(4100, 1.5e-3), Schedule(4500, 1e-3)),
     overview_batch=8,
     first_overview=Schedule(390, 1.5e-3),
     overview=Schedule(590, 1e-3),

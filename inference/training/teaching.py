@@ -20,13 +20,17 @@ from inference.training.loop import mixed_precision, place
 from inference.training.prepared import Example, write_masks
 
 LEVELS = 15  # few, so that the files stay small
+# Taught its own doubts, the network would stay unsure on other cameras. In logits:
+SHARPENING, BENEFIT_OF_DOUBT = 2, 0.5
 ALARM = 0.25  # a healthy eye's cells above this are visited more often
 
 
 @torch.no_grad()
 def teach(teacher: LesionNetwork, bank: Bank) -> None:
     """Write its masks, less what each grade rules out, and its false alarms on healthy eyes."""
-    waiting = [each for each in bank.examples if not each.coarse and not each.masked]
+    # On an ungraded eye its masks would only teach its own false alarms back to it.
+    graded = [each for each in bank.examples if each.healthy or each.diseased]
+    waiting = [each for each in graded if not each.coarse and not each.masked]
     place(teacher.eval(), bank.device)
     bank.warm(waiting, (".jpg", ".inside.png"))
 
@@ -52,6 +56,7 @@ def teach(teacher: LesionNetwork, bank: Bank) -> None:
             maps = predict(picture, inside)
             if not example.healthy:  # two looks label better than the network itself sees
                 maps = (maps + _turn(predict(_turn(picture), _turn(inside)))) / 2
+                maps = (SHARPENING * (maps.float().logit(1e-4) + BENEFIT_OF_DOUBT)).sigmoid()
             maps *= enlarge(inside, CELL) * LEVELS
             levels = maps[0].round_().to(torch.uint8) * (255 // LEVELS)
             writes.append(pool.submit(write, example, levels.cpu().numpy()))

@@ -14,7 +14,7 @@ from inference.training.engines.tiles import Tiles, boxes_of
 from inference.training.loop import Losses, Schedule, mixed_precision
 from inference.training.prepared import Example
 
-SCHEDULE = Schedule(4000, 3e-3)
+SCHEDULE = Schedule(11000, 3e-3)
 BATCH = 24
 
 
