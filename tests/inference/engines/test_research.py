@@ -16,7 +16,7 @@ from inference.training.labels import read_labels, read_mask
 from inference.training.overlap import overlap
 from inference.training.prepared import read_photograph
 
-SHIPPED_NAMES = ("hough", "yolov9")
+SHIPPED_NAMES = ("hough", "yolov9", "erep-yolo")
 CPU = Options("cpu")
 
 
@@ -25,7 +25,7 @@ def python(code, **environment):
     subprocess.run(command, env=os.environ | environment, check=True, timeout=120)
 
 
-@pytest.mark.parametrize(("name", "least"), [("hough", 0.15), ("yolov9", 0.3)])
+@pytest.mark.parametrize(("name", "least"), [("hough", 0.15), ("yolov9", 0.3), ("erep-yolo", 0.3)])
 def test_a_shipped_engine_finds_real_lesions_that_it_never_learnt(name, least, fundus_data):
     engine = load_engine(name, CPU)
     rows = [row for row in read_labels(fundus_data / "idrid_lesions") if row.split == "test"][:3]
