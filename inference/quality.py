@@ -112,7 +112,7 @@ def plain_lesions(
 ) -> Sequence[Lesion]:
     """What can be believed in an ungradable photograph.
 
-    Blur turns vessels into haemorrhages and reflections into cotton wool; only exudate survives it.
+    Only exudate survives thick haze. Blur and clipping make false lesions of every kind.
     """
     if not overview.is_fundus or not (anatomy.disc or anatomy.fovea):
         return ()
@@ -121,6 +121,9 @@ def plain_lesions(
     enough_pixels = field.placement.diameter >= FEWEST_PIXELS
     if enough_pixels and overview.readable[overview.inside > 0].mean() >= BARELY_READABLE:
         return candidates
+    blurred = np.median(overview.maps[3][overview.inside > 0]) >= math.log(MOST_BLUR)
+    if blurred or np.median(overview.colours()[:, 1]) > BRIGHT:
+        return ()
     exudates = [
         each
         for each in candidates
