@@ -1,8 +1,6 @@
 """The whole service, from C-STORE to Orthanc and Medplum, which share this machine with it.
 
-    python -m benchmarks.service FOLDER_OF_JPEGS [--photographs 2000] [--studies 20]
-
-storescu sends faster than the node analyses, so the sustained run is also the one with a backlog.
+python -m benchmarks.service FOLDER_OF_JPEGS [--photographs 2000] [--studies 20]
 """
 
 import argparse
@@ -30,7 +28,7 @@ from tests.peers.orthanc import Orthanc
 from tests.running_node import RunningNode
 from tests.structured_reports.examples import scattered
 
-SETTLE_SECONDS = 5  # for the latency: long enough for the analysis to be over
+SETTLE_SECONDS = 3  # for the latency: long enough for the analysis to be over
 
 
 def findings_alone(paths):
@@ -73,6 +71,21 @@ def sustained(node, warm_up, studies):
     return seconds
 
 
+def with_backlog(node, paths):
+    """All of them wait when the node starts. It works off a tenth."""
+    intake, memory = Intake(node.settings, node.store), []
+    for path in paths:
+        intake.receive(path, "CAMERA")
+    waiting = intake.waiting()
+
+    def sample():
+        memory.append(sum(map(load.resident_megabytes, (node.child.pid, *node.workers))))
+
+    with node:
+        load.await_delivery(node, len(paths) // load.PHOTOGRAPHS_PER_STUDY // 10, sample)
+    print(f"backlog of {waiting:<9} {max(memory):.0f} MB at most")
+
+
 def plant_lesions(node, study_id):
     """1,500 in each photograph of the right eye, with the objects that analysis would build."""
     with node.store.changing(study_id) as (_, study):
@@ -110,11 +123,13 @@ def main(args, folder):
             return RunningNode(folder / name, dicom=waits, **peers)
 
         batch = studies(args.photographs // load.PHOTOGRAPHS_PER_STUDY)
-        alone = findings_alone([path for paths in batch.values() for path in paths][:100])
+        paths = [path for each in batch.values() for path in each]
+        alone = findings_alone(paths[:100])
         print(f"findings alone       {alone * 1000:.0f} ms a photograph")
         with serve("sustained", 0.5) as node:
             whole = sustained(node, studies(2), batch)
         print(f"  against findings   {whole / alone:.2f} times their cost")
+        with_backlog(serve("backlog", 0.5), paths)
 
         with serve("latency", SETTLE_SECONDS) as node:
             node.wait_until_ready()

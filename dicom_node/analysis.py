@@ -16,6 +16,7 @@ from queue import SimpleQueue
 import cv2
 
 from dicom_node import logs
+from dicom_node.allocator import keep_freed_memory
 from dicom_node.intake.instance import read_photographs
 from dicom_node.worker import Reply, Request
 from inference.analyzer import Analyzer
@@ -26,6 +27,7 @@ from inference.runtimes import resolve_device
 
 CPU_BATCH, GPU_BATCH = 4, 32  # photographs; a CPU gains nothing from more, and answers later
 BATCHES_AT_ONCE = 2  # so that no core idles while a batch's last photograph is finished
+READERS = 2  # decoding JPEG-LS or JPEG 2000 takes longer than the analysis
 BATCH_BYTES = 64 * 2**20
 # What a picture of a strange shape can provoke. A device's failures are none of these.
 _PHOTOGRAPH_FAULTS = (ValueError, ArithmeticError, LookupError, cv2.error)
@@ -53,7 +55,7 @@ class _Backlog:
     def put(self, frame: _Frame) -> None:
         with self._changed:
             self._frames.append(frame)
-            self._changed.notify()
+            self._changed.notify_all()
 
     def wait_for_room(self) -> None:
         with self._changed:
@@ -63,7 +65,7 @@ class _Backlog:
         with self._changed:
             self._changed.wait_for(lambda: self._frames)
             frames, self._frames = list(self._frames), deque()
-            self._changed.notify()
+            self._changed.notify_all()
         return frames
 
     def _has_room(self) -> bool:
@@ -154,6 +156,7 @@ def _serve(connection: Connection, analyzer: Analyzer, backlog: _Backlog) -> Non
 
 
 def main() -> None:
+    keep_freed_memory()
     logs.configure(logging.ERROR)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager signals the whole group
     connection = Connection(int(sys.argv[1]))
@@ -164,7 +167,8 @@ def main() -> None:
         backlog = _Backlog(CPU_BATCH if resolve_device(options.device) == "cpu" else GPU_BATCH)
         analyzer = Analyzer(options)
         connection.send(Reply(0))
-        _in_background(lambda: _read(requests, backlog))
+        for _ in range(READERS):
+            _in_background(lambda: _read(requests, backlog))
         _serve(connection, analyzer, backlog)
     except Exception as error:  # noqa: BLE001 - the parent raises it, and starts a fresh process
         cause = " ".join(str(error).split()) or type(error).__name__

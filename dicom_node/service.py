@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
+import cv2
 import structlog
 import uvicorn
 from fastapi import FastAPI
@@ -51,6 +52,7 @@ class Service:
         log.info("stopped")
 
     def _start(self, settings: Settings, roles: frozenset[Role]) -> None:
+        cv2.setNumThreads(1)  # jobs fill the cores; OpenCV's own threads would only spin
         self.store = Store(settings)
         self._parts.callback(self.store.close)
         if not self.store.shared:

@@ -1,6 +1,5 @@
 """The supervised process in which photographs are decoded and analysed."""
 
-import os
 import socket
 import subprocess
 import sys
@@ -22,12 +21,6 @@ if TYPE_CHECKING:  # the process is started before anything slow is imported
 PATIENCE_SECONDS = 60.0
 START_PATIENCE_SECONDS = 600.0
 _POLL_SECONDS = 0.5
-# glibc would hand each photograph's buffers back to the kernel, and fault them in again.
-_ALLOCATOR = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
-    "MALLOC_ARENA_MAX": "1",
-}
 
 
 class WorkerError(Exception):
@@ -71,7 +64,6 @@ class _Process:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=_ALLOCATOR | os.environ,
                 start_new_session=True,  # Ctrl-C is for the parent, which may want to drain first
             )
         self.pid = self._child.pid

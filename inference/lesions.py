@@ -39,7 +39,7 @@ class Maps:
         levels = to_level(np.log(planes / (1 - planes)))
         count, rows, columns = levels.shape
         folded = levels.reshape(count, rows // 2, 2, columns // 2, 2).transpose(1, 3, 0, 2, 4)
-        return cls.from_folded(folded.reshape(rows // 2, columns // 2, -1))
+        return cls.from_folded(folded.copy().reshape(rows // 2, columns // 2, -1))
 
     def copy(self) -> "Maps":
         """A runtime reuses its buffers for the next photograph."""
@@ -48,13 +48,14 @@ class Maps:
     def unfold(self, index: int, rows: slice, columns: slice) -> NDArray[np.uint8]:
         """One map over a window of cells."""
         half = CELL // 2
-        block = self.folded[
+        pairs = self.folded.view(
+            np.uint16
+        )[  # neighbours in a row, which stay together
             rows.start * half : rows.stop * half,
             columns.start * half : columns.stop * half,
-            4 * index : 4 * index + 4,
+            2 * index : 2 * index + 2,
         ]
-        height, width, _ = block.shape
-        return block.reshape(height, width, 2, 2).swapaxes(1, 2).reshape(2 * height, 2 * width)
+        return pairs.swapaxes(1, 2).copy().view(np.uint8).reshape(2 * len(pairs), -1)
 
     def plane(self, index: int) -> NDArray[np.uint8]:
         """One whole map on the canvas."""
@@ -113,15 +114,16 @@ def find_regions(
 def _patches(
     levels: NDArray[np.uint8], level: int, smallest: float
 ) -> Iterator[tuple[int, int, NDArray[np.bool_], int]]:
-    """Each patch's x, y, mask and peak. Flooding from outlines touches only the patches' pixels."""
-    above = np.asarray(cv2.threshold(levels, level, 2, cv2.THRESH_BINARY)[1], np.uint8)
-    for outline in cv2.findContours(above, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        column, row = outline[0, 0].tolist()
-        if not above[row, column]:  # a hole's edge, in a patch that is already taken
+    """Each patch's x, y, mask and peak. Flooding from outlines touches only the patches' boxes."""
+    above = cv2.threshold(levels, level, 2, cv2.THRESH_BINARY)[1]
+    outlines, family = cv2.findContours(above, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    for number, outline in enumerate(outlines):
+        if family[0, number, 3] >= 0:  # it has a parent, so it is the edge of a hole
             continue
-        area, _, _, (x, y, width, height) = cv2.floodFill(above, None, (column, row), (1,), flags=8)
+        x, y, width, height = cv2.boundingRect(outline)
         window = slice(y, y + height), slice(x, x + width)
-        mask = above[window] & 1
-        above[window] &= 2
-        if area >= smallest:
-            yield x, y, mask.view(np.bool_), int(cv2.minMaxLoc(levels[window], mask)[1])
+        column, row = outline[0, 0].tolist()
+        box = above[window].copy()
+        if cv2.floodFill(box, None, (column - x, row - y), (1,), flags=8)[0] >= smallest:
+            mask = box == 1
+            yield x, y, mask, int(cv2.minMaxLoc(levels[window], mask.view(np.uint8))[1])

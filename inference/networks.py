@@ -35,13 +35,16 @@ def _from_strips(strips: Tensor, channels: int) -> Tensor:
 
 
 def _enlarged_strips(cells: Tensor) -> Tensor:
-    """`_strips(enlarge(cells, CELL))`, in a form that a CPU runs five times faster."""
-    padded = torch.cat([cells[:, :, :1], cells, cells[:, :, -1:]], dim=2)
-    wide = functional.interpolate(padded, scale_factor=(1.0, float(CELL)), mode="bilinear")
+    """`_strips(enlarge(cells, CELL))`, in a form that a CPU runs ten times faster."""
+    offsets = (torch.arange(CELL, device=cells.device) + 0.5) / CELL - 0.5
+    # What the previous cell, the cell itself and the next give to each of a cell's pixels.
+    shares = torch.stack([(-offsets).clamp(min=0), 1 - offsets.abs(), offsets.clamp(min=0)], dim=1)
+    each_colour = torch.eye(3, device=cells.device)[None, :, :, None] * shares[:, None, None]
+    padded = functional.pad(cells, (1, 1, 1, 1), mode="replicate")
+    wide = functional.conv2d(padded, each_colour.reshape(3 * CELL, 3, 1, 3))
     wide = wide.permute(0, 2, 3, 1).flatten(2)[:, :, None]
-    down = ((torch.arange(CELL, device=cells.device) + 0.5) / CELL - 0.5)[:, None]
-    above, below = (-down).clamp(min=0), down.clamp(min=0)
-    return wide[:, :-2] * above + wide[:, 1:-1] * (1 - above - below) + wide[:, 2:] * below
+    above, own, below = shares[:, :1], shares[:, 1:2], shares[:, 2:]
+    return wide[:, :-2] * above + wide[:, 1:-1] * own + wide[:, 2:] * below
 
 
 def local_mean(values: Tensor, weights: Tensor, span: int) -> Tensor:
@@ -59,7 +62,8 @@ def field_mean(values: Tensor, inside: Tensor) -> Tensor:
 
 def lighting(picture: Tensor, inside: Tensor, span: int) -> tuple[Tensor, Tensor, Tensor]:
     """Each cell's background and its reciprocal, and the picture's spread about it in green."""
-    coarse = _strips(picture).mean(2).unflatten(2, (-1, CELL, 3)).mean(3).permute(0, 3, 1, 2)
+    mean = torch.eye(3, device=picture.device).repeat(CELL, 1) / CELL  # of a cell's columns
+    coarse = (_strips(picture).mean(2).unflatten(2, (-1, 3 * CELL)) @ mean).permute(0, 3, 1, 2)
     background = local_mean(coarse, inside, span)
     gain = 1 / (background + 0.25 * background.mean(1, keepdim=True) + 6)
     green = ((coarse - background) * gain)[:, 1:2].abs().clamp(max=0.1)

@@ -1,10 +1,10 @@
 """What all our DICOM objects share: the source's patient and study, references, and the file."""
 
-import zlib
 from collections.abc import Iterable
 from copy import deepcopy
 from datetime import datetime
 
+import imagecodecs
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.charset import convert_encodings
 from pydicom.filebase import DicomBytesIO
@@ -143,8 +143,8 @@ def encode(dataset: Dataset, deflate: bool = False) -> bytes:
     write_dataset(body, dataset)
     data = body.getvalue()
     if meta.TransferSyntaxUID == deflated:
-        # pydicom would deflate at the default level, which takes several times as long.
-        data = zlib.compress(data, level=1, wbits=-zlib.MAX_WBITS)
+        # Ten times as fast as Python's zlib. DICOM wants no zlib header or checksum (PS3.5 A.5).
+        data = bytes(imagecodecs.zlibng_encode(data, level=2)[2:-4])
         data += bytes(len(data) % 2)
     return b"".join([bytes(128), b"DICM", head.getvalue(), data])
 

@@ -83,11 +83,14 @@ def build_overlay(source: Source, pixels: Picture) -> Dataset:
     return overlay
 
 
-def marked_photograph(overlay: Dataset) -> Picture:
-    """An overlay's picture without its legend."""
+def marked_photograph(overlay: Dataset, min_side: int) -> Picture:
+    """An overlay's picture without its legend, halved if that keeps `min_side` pixels."""
     jpeg = get_frame(overlay.PixelData, 0, number_of_frames=1)
-    picture: Picture = simplejpeg.decode_jpeg(jpeg, fastdct=True, fastupsample=True)
-    return picture[:-LEGEND_HEIGHT]
+    step = 2 if min(overlay.Columns, overlay.Rows - LEGEND_HEIGHT) >= 2 * min_side else 1
+    picture: Picture = simplejpeg.decode_jpeg(
+        jpeg, min_width=overlay.Columns // step, min_height=overlay.Rows // step
+    )
+    return picture[: -LEGEND_HEIGHT // step]
 
 
 def draw(source: Source, pixels: Picture) -> Picture:

@@ -290,7 +290,7 @@ def _picture(marked: Dataset | None, instead: str) -> bytes:
     width, height = _PICTURE
     if marked is None:
         return _jpeg(overlay.notice(instead, width, height))
-    photograph = overlay.marked_photograph(marked)
+    photograph = overlay.marked_photograph(marked, height)
     lit = (photograph[::8, ::8, 0] > 24).view(np.uint8)
     left, top, columns, rows = (8 * each for each in cv2.boundingRect(lit))
     field = photograph[top : top + rows, left : left + columns] if rows else photograph

@@ -20,7 +20,7 @@ from inference.photograph import Pixels
 from inference.runtimes.quiet_openvino import openvino
 
 MOST_LANES = 8
-SHAPES_PER_LANE = 2  # fixed shapes run a quarter faster, but each holds its own buffers
+SHAPES_PER_LANE = 4  # fixed shapes run a quarter faster, but each takes 50 MB
 PACKAGE = Path(__file__).parent.parent
 SOURCES = ("networks.py", "runtimes/served.py", "runtimes/integer.py", "runtimes/export.py")
 
@@ -55,6 +55,9 @@ class CpuRuntime:
         if network not in lane:
             lane[network] = lru_cache(SHAPES_PER_LANE)(partial(self._compile, network))
         request = lane[network](picture.shape, inside.shape)
+        previous, lane[f"last {network}"] = lane.get(f"last {network}", request), request
+        if previous is not request:  # only the shape in use holds its working buffers
+            previous.get_compiled_model().release_memory()
         outputs = request.infer([picture, inside], share_inputs=True, share_outputs=True)
         return list(outputs.to_tuple())
 

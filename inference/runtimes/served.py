@@ -17,7 +17,9 @@ def _batch(picture: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _levels(logits: Tensor) -> Tensor:
-    return (logits.float() * LEVELS_PER_LOGIT + 128.5).clamp(0, 255).to(torch.uint8)
+    """Rounded in the form that OpenVINO merges into the last convolution."""
+    levels = logits.float() * LEVELS_PER_LOGIT + 128
+    return torch.fake_quantize_per_tensor_affine(levels, 1.0, 0, 0, 255).to(torch.uint8)
 
 
 class ServedLesions(nn.Module):

@@ -150,6 +150,14 @@ def test_each_photograph_of_a_batch_gets_its_own_findings(analyzer, samples):
     assert analyzer.analyze(batch) == [analyzer.analyze([each])[0] for each in batch]
 
 
+def test_a_photograph_gets_the_same_findings_after_other_shapes_of_field(analyzer, samples):
+    pixels = pixels_of(samples["idrid_001"])[::2, ::2]
+    shapes = [pixels[cut : len(pixels) - cut] for cut in (0, 70, 140)]
+    first, *later = ([analysed(analyzer, each) for each in shapes] for _ in range(3))
+    assert all(photo.lesions for photo in first)
+    assert later == [first, first]
+
+
 def test_damaged_weights_are_refused(tmp_path):
     shutil.copytree(SHIPPED, tmp_path, dirs_exist_ok=True)
     (tmp_path / "lesions.safetensors").write_bytes(b"cut short")

@@ -41,3 +41,10 @@ def test_regions_are_the_connected_patches_with_their_peaks(logit):
         found.append((whole.tobytes(), confidence))
     assert len(found) == len(expected) > 1
     assert set(found) == expected
+
+
+def test_a_plane_comes_back_as_it_was_folded():
+    planes = np.random.default_rng(2).uniform(0.01, 0.99, (3, 16, 24)).astype(np.float32)
+    maps = Maps.from_probabilities(planes)
+    for index, plane in enumerate(planes):
+        assert PROBABILITIES[maps.plane(index)] == pytest.approx(plane, abs=0.011)
