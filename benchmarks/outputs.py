@@ -13,6 +13,7 @@ from pathlib import Path
 
 import cv2
 
+from dicom_node.allocator import keep_freed_memory
 from inference.decoding import decode_jpeg
 from inference.findings import Eye
 from structured_reports.composite import encode
@@ -65,4 +66,5 @@ def main(data: Path) -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     main(Path(sys.argv[1]))

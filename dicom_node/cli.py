@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from dicom_node.allocator import keep_freed_memory
 from dicom_node.commands import users
 from dicom_node.commands.analyze import analyze
 from dicom_node.commands.backup import backup
@@ -46,3 +47,4 @@ def main(
 
     Decision support, not a cleared medical device. Start with: retinode demo
     """
+    keep_freed_memory()

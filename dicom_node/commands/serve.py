@@ -10,9 +10,7 @@ from dicom_node.commands.console import Config, fail, settings_from
 def serve(config: Config = None) -> None:
     """Run the node until SIGTERM or Ctrl-C: receive, analyse, deliver, and serve the worklist."""
     from dicom_node import logs
-    from dicom_node.allocator import keep_freed_memory
 
-    keep_freed_memory()
     logs.configure()
     settings = settings_from(config)
     os.umask(0o077)
