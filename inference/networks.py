@@ -21,6 +21,12 @@ GRADE_STEPS = len(Grade) - 1  # logits of "grade 1 or worse" ... "grade 4"
 RARE = -6.0  # a map's starting logit
 
 
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the processor has it; emulated, it is slower than float32."""
+    native = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
 def enlarge(coarse: Tensor, factor: int) -> Tensor:
     return functional.interpolate(coarse, scale_factor=float(factor), mode="bilinear")
 

@@ -17,6 +17,7 @@ from inference.engines.network import Network
 from inference.engines.painting import Planes, paint
 from inference.field import Field
 from inference.findings import Lesion, LesionKind
+from inference.networks import mixed_precision
 
 ENCODER = "resnet50.tv_in1k"
 ANCHOR_SIDES = (12, 24, 48, 96, 192)  # canvas pixels, by level
@@ -56,13 +57,12 @@ class Rcnn(Network):
             box_detections_per_img=200,
         )
 
-    def heads(
-        self,
-        pictures: Tensor,
-        levels: Mapping[str, Tensor],
-        targets: Sequence[Mapping[str, Tensor]] | None = None,
+    def forward(
+        self, pictures: Tensor, targets: Sequence[Mapping[str, Tensor]] | None = None
     ) -> tuple[list[dict[str, Tensor]], dict[str, Tensor]]:
         """Detections or, in training, losses. The detector's own `forward` would resize."""
+        with mixed_precision(self.device):
+            levels = self.detector.backbone(pictures)
         levels = {name: level.float() for name, level in levels.items()}
         sizes = [(pictures.shape[2], pictures.shape[3])] * len(pictures)
         proposals, proposing = self.detector.rpn(ImageList(pictures, sizes), levels, targets)
@@ -71,8 +71,7 @@ class Rcnn(Network):
 
     @torch.inference_mode()
     def confidences(self, field: Field) -> Planes:
-        picture = self.picture(field)[None]
-        [found], _ = self.heads(picture, self.detector.backbone(picture))
+        [found], _ = self(self.picture(field)[None])
         boxes, scores = (found[key].cpu().numpy() for key in ("boxes", "scores"))
         shapes = list(found["masks"][:, 0].cpu().numpy()) if "masks" in found else None
         return paint(field, boxes, scores, shapes)[None]

@@ -15,7 +15,7 @@ from inference.engines.network import Network
 from inference.engines.painting import Planes
 from inference.field import FIELD_DIAMETER, OVERVIEW_SIDE, Field
 from inference.findings import DmeRisk, Lesion, LesionKind
-from inference.networks import convolution, map_head
+from inference.networks import convolution, map_head, mixed_precision
 
 ENCODER = "densenet121.ra_in1k"
 WIDTHS = (64, 128, 256, 512, 1024)
@@ -63,7 +63,9 @@ class UNetDenseNet(Network):
 
     @torch.inference_mode()
     def confidences(self, field: Field) -> Planes:
-        probability = self.unet(self.picture(field)[None]).sigmoid()[0, 0].cpu().numpy()
+        with mixed_precision(self.device):
+            logits = self.unet(self.picture(field)[None])
+        probability = logits.float().sigmoid()[0, 0].cpu().numpy()
         square = cv2.resize(
             regions(probability), (FIELD_DIAMETER,) * 2, interpolation=cv2.INTER_NEAREST_EXACT
         )

@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from inference.field import CELL
-from inference.networks import LesionNetwork, enlarge
+from inference.networks import LesionNetwork, enlarge, mixed_precision
 from inference.training.bank import Bank, Crop
 from inference.training.cameras import another_camera
 from inference.training.grade_labels import grade_loss, grade_steps
 from inference.training.labels import MASK_CLASSES
-from inference.training.loop import Losses, Schedule, fit, mixed_precision, place
+from inference.training.loop import Losses, Schedule, fit, place
 from inference.training.pasting import KINDS, make_donor, pasted_layers
 from inference.training.prepared import SIDE, Example
 from inference.training.views import Dice, View, coordinates, random_view

@@ -42,12 +42,6 @@ def save_weights(network: nn.Module, path: Path, **notes: str) -> None:
     path.with_suffix(".part").replace(path)
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 where the processor has it; emulated, it is slower than float32."""
-    native = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
-
-
 class _Float32Convolution(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         with torch.autocast("cpu", enabled=False):

@@ -14,12 +14,12 @@ from torch.nn import functional
 
 from inference.anatomy import find_landmarks
 from inference.field import CELL, OVERVIEW_SIDE
-from inference.networks import OverviewNetwork, enlarge, field_mean, local_mean
+from inference.networks import OverviewNetwork, enlarge, field_mean, local_mean, mixed_precision
 from inference.training.bank import Bank, Crop
 from inference.training.cameras import blur, compress, dust, grain, recolour, veil
 from inference.training.grade_labels import grade_loss, grade_steps
 from inference.training.impostors import impostors
-from inference.training.loop import Losses, Schedule, fit, mixed_precision, place
+from inference.training.loop import Losses, Schedule, fit, place
 from inference.training.prepared import SIDE, Example
 from inference.training.views import Dice, View, coordinates, random_view
 

@@ -14,9 +14,9 @@ from torch.nn import functional
 
 from inference.field import CELL
 from inference.findings import DmeRisk, Grade, LesionKind
-from inference.networks import LesionNetwork, enlarge
+from inference.networks import LesionNetwork, enlarge, mixed_precision
 from inference.training.bank import Bank, Crop
-from inference.training.loop import mixed_precision, place
+from inference.training.loop import place
 from inference.training.prepared import Example, write_masks
 
 LEVELS = 15  # few, so that the files stay small

@@ -11,9 +11,10 @@ from torch.nn import functional
 from inference.engines.nfovstn import HIDDEN, SUPPORT, Nfovstn, RbfSvm
 from inference.engines.nfovstn_candidates import PATCH
 from inference.field import Field
+from inference.networks import mixed_precision
 from inference.training.engines.course import Course
 from inference.training.labels import LabelsError
-from inference.training.loop import Losses, Schedule, mixed_precision
+from inference.training.loop import Losses, Schedule
 from inference.training.prepared import FOLDS, Example
 from inference.training.views import Dice, random_view
 

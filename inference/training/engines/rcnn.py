@@ -8,7 +8,7 @@ from torch import Tensor
 from inference.engines.rcnn import Rcnn
 from inference.training.engines.course import Course
 from inference.training.engines.tiles import Tiles, boxes_of
-from inference.training.loop import Losses, Schedule, mixed_precision
+from inference.training.loop import Losses, Schedule
 from inference.training.prepared import Example
 
 SCHEDULE = Schedule(2000, 4e-4, encoder_rate_share=0.5)
@@ -32,9 +32,7 @@ def train(network: Rcnn, examples: Sequence[Example], course: Course) -> Sequenc
             "labels": boxes.new_ones(len(boxes), dtype=torch.int64),
             "masks": (mask[0] > 0.5).byte().expand(len(boxes), -1, -1),  # cut to each box later
         }
-        with mixed_precision(network.device):
-            levels = network.detector.backbone(picture)
-        return network.heads(picture, levels, [target])[1]
+        return network.forward(picture, [target])[1]
 
     course.stage("rcnn", network, losses, SCHEDULE)
     return examples

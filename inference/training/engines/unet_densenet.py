@@ -9,10 +9,11 @@ from torch.nn import functional
 
 from inference.engines.unet_densenet import UNetDenseNet
 from inference.field import OVERVIEW_SIDE, Field
+from inference.networks import mixed_precision
 from inference.training.engines.course import Course
 from inference.training.engines.tiles import Tiles
 from inference.training.labels import LabelsError
-from inference.training.loop import Losses, Schedule, mixed_precision
+from inference.training.loop import Losses, Schedule
 from inference.training.prepared import SIDE, Example
 from inference.training.views import Dice, random_view
 

@@ -9,9 +9,10 @@ from torchvision.ops import box_convert, generalized_box_iou_loss
 
 from inference.engines.quiet_ultralytics import DEFAULT_CFG, BboxLoss, v8DetectionLoss
 from inference.engines.yolo import TILE, ZOOM, ERepYolo, Yolo
+from inference.networks import mixed_precision
 from inference.training.engines.course import Course
 from inference.training.engines.tiles import Tiles, boxes_of
-from inference.training.loop import Losses, Schedule, mixed_precision
+from inference.training.loop import Losses, Schedule
 from inference.training.prepared import Example
 
 SCHEDULE = Schedule(11000, 3e-3)
