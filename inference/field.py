@@ -16,6 +16,8 @@ CANVAS_STEP = 64  # the canvas's sides are multiples of this
 CELL = 8  # canvas pixels along a cell of `Field.inside`
 OVERVIEW_SIDE = 512
 THUMBNAIL_SIDE = 320
+PALETTE = 256  # colours
+COLOUR_SAMPLES = 128  # along a side of the field
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +83,7 @@ class Field:
     inside: NDArray[np.uint8]  # per cell: 1 where the camera saw retina
     framed: bool  # it has a camera's round border, rather than filling the picture
     one_of_several: bool = False  # such as both eyes on one sheet
+    posterised: bool = False  # it has no more colours than a palette
 
     def overview(self) -> tuple[Pixels, NDArray[np.uint8]]:
         """The canvas and `inside`, small and square."""
@@ -111,7 +114,16 @@ def find_field(photograph: Photograph) -> Field:
     cv2.fillConvexPoly(inside, np.round(corners * 16).astype(np.int32), (1,), shift=4)
     inside = cast(Pixels, cv2.erode(inside, np.ones((3, 3), np.uint8), borderValue=(0,)))
     framed = cv2.contourArea(outline) < 0.97 * float(np.prod(high - low))
-    return Field(placement, placement.canvas_from(pixels), inside, framed, fields > 1)
+    posterised = _count_colours(pixels, shares) <= PALETTE
+    return Field(placement, placement.canvas_from(pixels), inside, framed, fields > 1, posterised)
+
+
+def _count_colours(pixels: Pixels, outline: NDArray[np.float32]) -> int:
+    """On a grid over the field, in the source: resampling would blend new colours."""
+    shares = np.linspace(outline.min(axis=0), outline.max(axis=0), COLOUR_SAMPLES, endpoint=False)
+    columns, rows = (shares * pixels.shape[1::-1]).astype(int).T
+    codes = pixels[np.ix_(rows, columns)] @ np.array([1, 1 << 8, 1 << 16], np.int32)
+    return 1 + int(np.count_nonzero(np.diff(np.sort(codes, axis=None))))
 
 
 def _outline(pixels: Pixels) -> tuple[NDArray[np.float32], int]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inference.anatomy import Anatomy
-from inference.field import Field
+from inference.field import PALETTE, Field
 from inference.findings import Lesion, LesionKind
 from inference.photograph import Pixels
 
@@ -96,6 +96,8 @@ def reason_ungradable(field: Field, overview: Overview, anatomy: Anatomy) -> str
         return TOO_DARK
     if readable[inside].mean() < LEAST_READABLE:
         return _cause(overview, ~readable[inside])
+    if field.posterised:
+        return f"too few colours: it has at most {PALETTE}; save it in full colour"
     if anatomy.fovea and anatomy.macula_in_view:
         macula = _macula(field, anatomy, len(inside))[inside]
         if (readable[inside] & macula).sum() < 0.5 * macula.sum():
@@ -116,7 +118,7 @@ def plain_lesions(
     """
     if not overview.is_fundus or not (anatomy.disc or anatomy.fovea):
         return ()
-    if np.median(overview.colours().max(axis=1)) < LEAST_LIGHT:
+    if field.posterised or np.median(overview.colours().max(axis=1)) < LEAST_LIGHT:
         return ()  # so few levels that their steps look like lesions
     enough_pixels = field.placement.diameter >= FEWEST_PIXELS
     if enough_pixels and overview.readable[overview.inside > 0].mean() >= BARELY_READABLE:

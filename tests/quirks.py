@@ -191,9 +191,8 @@ def twelve_bits_that_claim_sixteen(instance):
     native(instance, deepened(instance, 12), bits=16)
 
 
-@readable
 def palette(instance):
-    indexed = Image.fromarray(rgb(instance)).quantize(256)
+    indexed = Image.fromarray(rgb(instance)).quantize(256, Image.Quantize.MEDIANCUT)
     native(instance, np.asarray(indexed), "PALETTE COLOR")
     instance.SamplesPerPixel = 1
     table = np.resize(np.array(indexed.getpalette(), "<u2"), (256, 3)) * 257
@@ -524,6 +523,7 @@ def thumbnail(instance):
 
 
 UNGRADED_BY_PIXELS = (
+    palette,
     red_free_labelled_colour,
     red_and_blue_swapped,
     scanned_page,

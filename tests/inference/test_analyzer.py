@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageOps
 from skimage import data
 
 from inference.analyzer import Analyzer
@@ -126,6 +127,25 @@ def test_blur_refers_no_healthy_eye_and_haze_hides_no_plain_exudate(analyzer, sa
     sick = sick[::2, ::2]
     hazy = analysed(analyzer, (0.15 * sick + (150, 95, 50)) * (sick[..., :1] > 30))
     assert (hazy.status, hazy.referable) == (Status.UNGRADABLE, True)
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda picture: picture.quantize(256, Image.Quantize.MEDIANCUT),
+        lambda picture: picture.quantize(256, Image.Quantize.FASTOCTREE),
+        lambda picture: picture.convert("P"),
+        lambda picture: ImageOps.posterize(picture, 4),
+    ],
+    ids=["median cut", "octree", "dithered web palette", "four bits"],
+)
+def test_a_picture_of_few_colours_is_neither_cleared_nor_referred(analyzer, samples, reduce):
+    healthy = Image.fromarray(pixels_of(samples["rfmid2_validation_849"]))
+    healthy.thumbnail((1000, 1000))
+    assert analysed(analyzer, np.array(healthy)).referable is False
+    photo = analysed(analyzer, np.array(reduce(healthy).convert("RGB")))
+    assert (photo.status, photo.referable, photo.lesions) == (Status.UNGRADABLE, None, ())
+    assert "too few colours" in photo.reason
 
 
 def test_a_fovea_out_of_view_is_not_guessed(analyzer, samples):

@@ -40,7 +40,11 @@ def test_a_quirk_gives_the_same_picture(name, tmp_path):
     path = quirks.write(quirks.READABLE[name], JPEG, tmp_path / "file")
     (photograph,) = read_photographs(path)
     assert photograph.eye is (None if name == "conflicting_lateralities" else Eye.RIGHT)
-    assert error(path) < (2 if name == "palette" else 1.3)
+    assert error(path) < 1.3
+
+
+def test_a_palette_gives_its_colours(tmp_path):
+    assert error(quirks.write(quirks.palette, JPEG, tmp_path / "file")) < 2
 
 
 @pytest.mark.parametrize("name", sorted(quirks.UNGRADED.keys() - {"truncated_jpeg"}))
