@@ -116,7 +116,7 @@ def _model(settings: Settings) -> Finding:
             [[found]] = worker.analyze([path])
         except WorkerError as error:
             return Verdict.FAILED, f"{error}; check the [inference] section"
-    algorithm = read_manifest(options.weights).algorithm
+    algorithm = read_manifest(options.for_default().weights).algorithm
     name = f"{algorithm.name} {algorithm.version}"
     if found.status is not Status.GRADED:
         return Verdict.FAILED, f"{name} did not grade a sound photograph: {found.reason}"

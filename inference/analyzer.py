@@ -24,7 +24,7 @@ from inference.findings import (
 )
 from inference.grading import gather_evidence, settle
 from inference.lesions import Maps
-from inference.manifest import MANIFEST, read_manifest, verify
+from inference.manifest import read_manifest, verify
 from inference.options import Options
 from inference.photograph import Photograph
 from inference.quality import Overview, plain_lesions, reason_to_skip, reason_ungradable
@@ -52,8 +52,7 @@ class Analyzer:
 
     def __init__(self, options: Options) -> None:
         self._second_readers = [load_engine(name, options) for name in options.second_readers]
-        if self._second_readers and options.weights and not (options.weights / MANIFEST).exists():
-            options = replace(options, weights=None)  # the folder holds only an engine's weights
+        options = options.for_default()
         manifest = read_manifest(options.weights)
         verify(manifest, options.weights)
         self.algorithm = manifest.algorithm

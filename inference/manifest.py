@@ -48,6 +48,10 @@ def weights_file(folder: Path | None, name: str) -> Path:
     return (folder or SHIPPED) / f"{name}.safetensors"
 
 
+def record_file(folder: Path, engine: str) -> Path:
+    return folder / f"{engine}.json"
+
+
 def checksum(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 

@@ -1,8 +1,11 @@
 import os
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
+
+from inference.manifest import SHIPPED, record_file
 
 pytest_plugins = ["tests.peers.fixtures"]
 
@@ -17,6 +20,14 @@ def fundus_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set FUNDUS_TEST_DATA to the folder of real photographs")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def engine_weights(tmp_path_factory):
+    """A folder as `retinode train --engine hough` leaves it, with none of the default's files."""
+    folder = tmp_path_factory.mktemp("engine")
+    shutil.copy(record_file(SHIPPED, "hough"), folder)
+    return folder
 
 
 @pytest.hookimpl(wrapper=True)

@@ -71,7 +71,7 @@ def evaluate(
             threshold=threshold,
             second_readers=(engine,) if engine else (),
         )
-        manifest = read_manifest(weights)
+        manifest = read_manifest(options.for_default().weights)
         about: dict[str, object] = {
             "model": f"{manifest.algorithm.name} {manifest.algorithm.version}",
             "threshold": manifest.calibration.threshold if threshold is None else threshold,

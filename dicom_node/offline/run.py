@@ -40,7 +40,7 @@ def run(
     warnings.simplefilter("ignore")  # libraries' remarks on a header are no use to the reader
     logging.disable(logging.WARNING)
     try:
-        algorithm = read_manifest(options.weights).algorithm
+        algorithm = read_manifest(options.for_default().weights).algorithm
     except WeightsError as error:
         fail(f"retinode analyze: {error}")
     if out:  # slow to import, so now, while the model starts

@@ -29,7 +29,7 @@ class Model:
 
     def __init__(self, options: Options) -> None:
         try:
-            self.algorithm = read_manifest(options.weights).algorithm
+            self.algorithm = read_manifest(options.for_default().weights).algorithm
         except WeightsError as error:
             raise SettingsError(f"inference.weights: {error}") from None
         self.worker = Worker(options)

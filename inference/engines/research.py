@@ -14,7 +14,7 @@ from inference.engines.method import Method
 from inference.engines.painting import lesions_from
 from inference.field import Field
 from inference.findings import Algorithm, Lesion
-from inference.manifest import SHIPPED, WeightsError, checksum, weights_file
+from inference.manifest import SHIPPED, WeightsError, checksum, record_file, weights_file
 from inference.options import Options
 from inference.runtimes import resolve_device
 
@@ -39,10 +39,6 @@ class Record:
     def write(self, name: str, folder: Path) -> None:
         text = json.dumps({"format": FORMAT, **asdict(self)}, indent=1)
         record_file(folder, name).write_text(text + "\n")
-
-
-def record_file(folder: Path, name: str) -> Path:
-    return folder / f"{name}.json"
 
 
 def find_record(name: str, folder: Path | None) -> tuple[Record, Path]:

@@ -84,7 +84,7 @@ class Evaluator:
         self._checks, self._load, self._track = checks, load, track
         self._analyzer = Analyzer(options)
         self._has_engine = bool(options.second_readers)
-        alone = replace(options, second_readers=())
+        alone = options.for_default()
         self._default = Analyzer(alone) if self._has_engine else self._analyzer
         self._float32 = Analyzer(replace(alone, exact=True)) if checks.against_float32 else None
 

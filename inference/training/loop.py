@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 Losses = Mapping[str, Tensor]
@@ -38,7 +38,8 @@ def save_weights(network: nn.Module, path: Path, **notes: str) -> None:
         name: (value.half() if value.ndim > 1 else value).contiguous().cpu()
         for name, value in network.state_dict().items()
     }
-    save_file(state, path.with_suffix(".part"), notes)
+    # `save_file` would ignore the umask, and the service's user could not read the file.
+    path.with_suffix(".part").write_bytes(save(state, notes))
     path.with_suffix(".part").replace(path)
 
 

@@ -8,8 +8,8 @@ import torch
 
 from inference.engines import module_of
 from inference.engines.network import Network
-from inference.engines.research import Record, create, record_file
-from inference.manifest import checksum, weights_file
+from inference.engines.research import Record, create
+from inference.manifest import checksum, record_file, weights_file
 from inference.runtimes import resolve_device
 from inference.training.bank import Bank
 from inference.training.engines.course import Course

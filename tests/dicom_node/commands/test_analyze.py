@@ -184,8 +184,10 @@ def test_progress_on_a_terminal_stays_out_of_the_json(clinic):
     assert b"Analysing" in shown
 
 
-def test_an_engine_gives_its_own_counts_and_masks_but_not_the_grade(results, clinic, tmp_path):
-    arguments = "--engine", "hough", "--json", "--out", tmp_path
+def test_an_engine_gives_its_own_counts_and_masks_but_not_the_grade(
+    results, clinic, engine_weights, tmp_path
+):
+    arguments = "--engine", "hough", "--weights", engine_weights, "--json", "--out", tmp_path
     [study] = studies_in(retinode("analyze", clinic / "plain.jpg", *arguments))
     [photo], [default] = study["photos"], results["plain.jpg"]["photos"]
     assert "hough" in photo["engine"]["name"].lower() and photo["engine"]["for_research"]

@@ -148,8 +148,9 @@ def test_the_extra_checks_are_measured(data, tmp_path):
     assert (cleared["count"], cleared["n"]) == (0, 6)
 
 
-def test_an_engine_is_scored_on_its_own_classes_only(sets, data, tmp_path):
-    measured = results(data / "masked", tmp_path, "--engine", "hough")["sets"]["masked"]
+def test_an_engine_is_scored_on_its_own_classes_only(sets, data, engine_weights, tmp_path):
+    engine = "--engine", "hough", "--weights", engine_weights
+    measured = results(data / "masked", tmp_path, *engine)["sets"]["masked"]
     assert measured["engine"]["for_research"]
     assert list(measured["photographs"][0]["counts"]) == ["microaneurysm"]
     found = values(measured)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -68,6 +69,17 @@ def test_a_weights_folder_comes_before_what_ships(tmp_path):
     own = load_engine("hough", options)
     assert own.record.thresholds == [0.77]
     assert own.algorithm.version != shipped.algorithm.version
+
+
+def test_the_default_leaves_only_a_folder_that_is_an_engines_alone(engine_weights, tmp_path):
+    def folder_of_default(folder):
+        return Options("cpu", folder, second_readers=("hough",)).for_default().weights
+
+    assert folder_of_default(engine_weights) is None
+    assert folder_of_default(tmp_path) == tmp_path  # such as a disk that is not mounted
+    shutil.copytree(engine_weights, tmp_path, dirs_exist_ok=True)
+    weights_file(tmp_path, "lesions").touch()
+    assert folder_of_default(tmp_path) == tmp_path  # a site's model that has lost its manifest
 
 
 def test_damaged_weights_are_refused_and_never_replaced_by_the_shipped_ones(tmp_path):

@@ -49,6 +49,7 @@ def test_an_engine_trains_and_runs_through_to_a_valid_segmentation(name, data, o
     monkeypatch.setattr(rcnn, "TILE", 128)
     record = train_engine(name, data, out, "cpu", share=0.001)
     assert record.steps >= 2 or name == "hough"
+    assert len({path.stat().st_mode for path in out.glob(f"{name}.*")}) == 1
     # A few steps leave it sure of nothing, so take whatever it has.
     replace(record, thresholds=[0.01] * len(record.thresholds)).write(name, out)
     engine = load_engine(name, Options("cpu", out))
