@@ -18,7 +18,7 @@ from inference.training.loop import Losses, Schedule
 from inference.training.prepared import FOLDS, Example
 from inference.training.views import Dice, random_view
 
-SCHEDULE = Schedule(1500, 1e-3, encoder_rate_share=0.2)
+SCHEDULE = Schedule(5500, 1e-3, encoder_rate_share=0.2)
 BATCH = 256
 
 
