@@ -144,7 +144,7 @@ class Batches:
 def map_losses(
     folded: Tensor, masks: Tensor, known: Tensor, doubtful: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Cross-entropy, Dice over the batch, and a penalty on the worst false alarms."""
+    """Cross-entropy, Dice by pixel and by lesion, and a penalty on the worst false alarms."""
     target = functional.pixel_unshuffle(masks, 2).contiguous(memory_format=torch.channels_last)
     unscored = functional.pad(functional.pixel_unshuffle(doubtful, 2), (0, 0, 0, 0, 4 * KINDS, 0))
     logits = folded.masked_fill(unscored, -20).float().contiguous(memory_format=torch.channels_last)
@@ -157,13 +157,27 @@ def map_losses(
     # Squares make a soft target its own optimum.
     overlap = by_map(probability * target).sum(0)
     total = by_map(probability * probability + target * target).sum(0)
-    dice = 1 - (2 * overlap + 50) / (total + 50)
+    by_pixel = (1 - (2 * overlap + 50) / (total + 50)).mean()
+    found = functional.pixel_shuffle(probability[:, : 4 * KINDS], 2)
+    by_lesion = lesion_dice_loss(found, masks[:, :KINDS], known[:, :KINDS])
 
     peaks = functional.max_pool2d(folded, 16).float().unflatten(1, (-1, 4)).amax(2)
     near = functional.max_pool2d(functional.max_pool2d(masks.amax(1, keepdim=True), 32), 3, 1, 1)
     alarms = (functional.softplus(peaks) * (near < 0.05))[:, :KINDS].flatten(2)
     worst = alarms.topk(4, dim=2).values.mean(2) * known[:, :KINDS]
-    return 20 * entropy.sum() / masks.numel(), dice.mean(), 0.1 * worst.mean()
+    return 20 * entropy.sum() / masks.numel(), (by_pixel + by_lesion) / 2, 0.1 * worst.mean()
+
+
+def lesion_dice_loss(found: Tensor, masks: Tensor, known: Tensor) -> Tensor:
+    """A cell counts for less the more lesion lies about it, so that small lesions matter too."""
+    either = functional.avg_pool2d(torch.maximum(found.detach(), masks), CELL)
+    nearby = functional.avg_pool2d(either, 5, 1, 2, divisor_override=1)
+    weights = known[..., None, None] / (nearby + 0.01)
+    overlap, total = (
+        (functional.avg_pool2d(each, CELL) * weights).sum((0, 2, 3))
+        for each in (found * masks, found * found + masks * masks)
+    )
+    return (1 - (2 * overlap + 1) / (total + 1)).mean()
 
 
 def train_lesions(
