@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from inference.manifest import MANIFEST, NETWORKS, record_file, weights_file
-
 DEVICES = r"^(auto|cpu|cuda(:\d+)?)$"
 
 
@@ -19,6 +17,8 @@ class Options:
 
     def for_default(self) -> Self:
         """Without the second readers, and without a weights folder that is theirs alone."""
+        from inference.manifest import MANIFEST, NETWORKS, record_file, weights_file  # loads NumPy
+
         if folder := self.weights:
             defaults = folder / MANIFEST, *(weights_file(folder, name) for name in NETWORKS)
             theirs = (record_file(folder, name) for name in self.second_readers)
