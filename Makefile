@@ -9,8 +9,9 @@ BIN := .venv/bin
 demo: venv
 	$(BIN)/retinode demo $(ARGS)
 
+# Two processes share the cores, so PyTorch's idle threads must sleep rather than spin.
 test: venv
-	$(BIN)/pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: venv
 	$(BIN)/ruff format --check

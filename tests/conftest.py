@@ -30,6 +30,14 @@ def engine_weights(tmp_path_factory):
     return folder
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under `make test`, one process runs every server, so that two never choose the same port."""
+    for item in items:
+        serverless = item.path.is_relative_to(Path(__file__).parent / "inference")
+        item.add_marker(pytest.mark.xdist_group("model" if serverless else "node"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """In CI only a missing GPU excuses a test."""
