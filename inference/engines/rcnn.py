@@ -20,6 +20,7 @@ from inference.findings import Lesion, LesionKind
 from inference.networks import mixed_precision
 
 ENCODER = "resnet50.tv_in1k"
+FROZEN = ("conv1", "bn1", "layer1")  # as in Detectron2
 ANCHOR_SIDES = (12, 24, 48, 96, 192)  # canvas pixels, by level
 NEAR_MACULA = 2  # disc diameters from the fovea
 
@@ -32,6 +33,8 @@ class Pyramid(nn.Module):
         self.encoder = timm.create_model(
             ENCODER, pretrained=pretrained, features_only=True, out_indices=(1, 2, 3, 4)
         )
+        for name in FROZEN:
+            self.encoder.get_submodule(name).requires_grad_(False)
         self.merge = FeaturePyramidNetwork(
             [256, 512, 1024, 2048], self.out_channels, LastLevelMaxPool(), nn.BatchNorm2d
         )

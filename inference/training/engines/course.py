@@ -43,6 +43,10 @@ class Course:
         """A CPU learns more from many small steps than from few large ones."""
         return full if self.on_gpu else full // 4
 
+    def side(self, full: int) -> int:
+        """A tile's side: halved on a CPU, for the same reason."""
+        return full if self.on_gpu else full // 2
+
     def fields(
         self, work: Callable[[Example, Field], Result], examples: Sequence[Example]
     ) -> list[Result]:

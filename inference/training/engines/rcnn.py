@@ -14,18 +14,21 @@ from inference.training.prepared import Example
 SCHEDULE = Schedule(2000, 4e-4, encoder_rate_share=0.5)
 MOSAIC = 4  # tiles along a side
 TILE = 320
+REGIONS = 512  # proposals that the second stage learns from in a step
 
 
 def train(network: Rcnn, examples: Sequence[Example], course: Course) -> Sequence[Example]:
     """Tiles are laid out as one picture, since torchvision works through a batch one by one."""
     tiles, across = Tiles(network, examples, course), round(course.batch(MOSAIC**2) ** 0.5)
+    side = course.side(TILE)
+    network.detector.roi_heads.fg_bg_sampler.batch_size_per_image = course.batch(REGIONS)
 
     def mosaic(batch: Tensor) -> Tensor:
         grid = torch.unflatten(batch, 0, (across, across)).permute(2, 0, 3, 1, 4)
-        return grid.reshape(1, -1, across * TILE, across * TILE)
+        return grid.reshape(1, -1, across * side, across * side)
 
     def losses() -> Losses:
-        picture, mask = map(mosaic, tiles.draw(across**2, TILE, TILE))
+        picture, mask = map(mosaic, tiles.draw(across**2, side, side))
         boxes = torch.tensor(boxes_of(mask)[:, 2:], device=network.device)
         target = {
             "boxes": boxes,

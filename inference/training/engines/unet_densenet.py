@@ -33,10 +33,10 @@ def train(network: UNetDenseNet, examples: Sequence[Example], course: Course) ->
 
 
 def _learn_exudates(network: UNetDenseNet, examples: Sequence[Example], course: Course) -> None:
-    tiles = Tiles(network, examples, course)
+    tiles, side = Tiles(network, examples, course), course.side(TILE)
 
     def losses() -> Losses:
-        pictures, masks = tiles.draw(course.batch(BATCH), TILE * SIDE // OVERVIEW_SIDE, TILE)
+        pictures, masks = tiles.draw(course.batch(BATCH), side * SIDE // OVERVIEW_SIDE, side)
         with mixed_precision(network.device):
             logits = network.unet(pictures).float()
         found = logits.sigmoid()

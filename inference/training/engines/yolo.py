@@ -31,7 +31,7 @@ class GiouLoss(BboxLoss):
 
 def train(network: Yolo, examples: Sequence[Example], course: Course) -> Sequence[Example]:
     # Small tiles hold more lesions for their cost, which matters on a CPU.
-    count, span = (BATCH, TILE) if course.on_gpu else (BATCH // 2, TILE // 2)
+    count, span = BATCH if course.on_gpu else BATCH // 2, course.side(TILE)
     tiles, side = Tiles(network, examples, course), span * ZOOM
     network.detector.args = DEFAULT_CFG  # the weights of the loss's terms
     criterion = v8DetectionLoss(network.detector)

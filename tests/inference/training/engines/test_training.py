@@ -14,7 +14,7 @@ from inference.field import find_field
 from inference.findings import SecondReading
 from inference.options import Options
 from inference.photograph import Photograph
-from inference.training.engines import rcnn, train_engine
+from inference.training.engines import train_engine
 from inference.training.engines.nfovstn import fit_svm
 from inference.training.engines.tiles import boxes_of
 from inference.training.labels import LabelsError
@@ -45,8 +45,7 @@ def out(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_an_engine_trains_and_runs_through_to_a_valid_segmentation(name, data, out, monkeypatch):
-    monkeypatch.setattr(rcnn, "TILE", 128)
+def test_an_engine_trains_and_runs_through_to_a_valid_segmentation(name, data, out):
     record = train_engine(name, data, out, "cpu", share=0.001)
     assert record.steps >= 2 or name == "hough"
     assert len({path.stat().st_mode for path in out.glob(f"{name}.*")}) == 1
